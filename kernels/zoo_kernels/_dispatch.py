@@ -1,0 +1,25 @@
+"""The choice between an op's Triton kernels and its PyTorch path."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+# The tests add "cpu", so that Triton's interpreter runs the kernels behind the public functions.
+TRITON_DEVICES = {"cuda"} if find_spec("triton") else set()
+TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def uses_triton(x: Tensor) -> bool:
+    return x.device.type in TRITON_DEVICES and x.dtype in TRITON_DTYPES and x.numel() > 0
+
+
+def check_floats(**tensors: Tensor) -> None:
+    """Refuse what is not a floating-point tensor, and tensors on different devices."""
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+            kind = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
+            raise TypeError(f"{name} must be a floating-point tensor, got {kind}")
+    if len({tensor.device for tensor in tensors.values()}) > 1:
+        places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
+        raise ValueError(f"tensors must be on one device, got {places}")
