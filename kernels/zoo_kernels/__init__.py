@@ -1,0 +1,8 @@
+"""The hot ops of energy-zoo: Triton kernels on a GPU, PyTorch or Numba elsewhere."""
+
+from .batch_norm_relu import batch_norm_relu
+from .conv3x3 import conv3x3
+from .phase_pool import phase_pool, phase_unpool
+from .sparse_encode import sparse_encode
+
+__all__ = ["batch_norm_relu", "conv3x3", "phase_pool", "phase_unpool", "sparse_encode"]

@@ -14,6 +14,20 @@ def uses_triton(x: Tensor) -> bool:
     return x.device.type in TRITON_DEVICES and x.dtype in TRITON_DTYPES and x.numel() > 0
 
 
+def uses_numba(*tensors: Tensor) -> bool:
+    """For the CPU loops that stand in for PyTorch's own ops.
+
+    They take a second to load, so only compiled code gets them; an exported model does not, so
+    that it runs without this package.
+    """
+    return (
+        torch.compiler.is_compiling()
+        and not torch.compiler.is_exporting()
+        and not torch.is_autocast_enabled("cpu")
+        and all(x.device.type == "cpu" and x.dtype == torch.float32 and x.numel() > 0 for x in tensors)
+    )
+
+
 def check_floats(**tensors: Tensor) -> None:
     """Refuse what is not a floating-point tensor, and tensors on different devices."""
     for name, tensor in tensors.items():

@@ -1,0 +1,92 @@
+"""Batch norm, a shortcut and ReLU, fused for compiled training on a CPU."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .._dispatch import uses_numba
+from .._windows import channels_innermost, empty_maps
+
+
+def batch_norm_relu(x: Tensor, norm: nn.Module, shortcut: Tensor | None = None) -> Tensor:
+    """`relu(norm(x) + shortcut)` for `x` (N, C, H, W), updating the running statistics as `norm` would."""
+    if not (_fusable(norm, x) and uses_numba(x) and (shortcut is None or shortcut.shape == x.shape)):
+        return F.relu(norm(x) if shortcut is None else norm(x) + shortcut)
+    module: Any = norm
+    y, mean, variance = _forward(x, shortcut, module.weight, module.bias, module.eps)
+    with torch.no_grad():
+        count = x.numel() // x.shape[1]
+        module.running_mean.lerp_(mean, module.momentum)
+        module.running_var.lerp_(variance * (count / (count - 1)), module.momentum)
+        module.num_batches_tracked.add_(1)
+    return y
+
+
+def _fusable(norm: nn.Module, x: Tensor) -> bool:
+    return (
+        type(norm) is nn.BatchNorm2d
+        and norm.training
+        and norm.affine
+        and norm.track_running_stats
+        and norm.momentum is not None
+        and x.dim() == 4
+        and x.numel() > x.shape[1] == norm.num_features
+    )
+
+
+def _rows(x: Tensor) -> Tensor:
+    return channels_innermost(x).flatten(1, 2)
+
+
+@torch.library.custom_op("zoo_kernels::batch_norm_relu", mutates_args=())
+def _forward(
+    x: Tensor, shortcut: Tensor | None, weight: Tensor, bias: Tensor, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    from . import cpu
+
+    rows, y = _rows(x), _empty_like(x)
+    means, variances = x.new_zeros(2, len(x), len(weight))
+    cpu.moments(rows, means, variances)
+    mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
+    skip = rows[:0] if shortcut is None else _rows(shortcut)
+    cpu.activate(rows, skip, mean, weight * torch.rsqrt(variance + eps), bias, _rows(y))
+    return y, mean, variance
+
+
+@torch.library.custom_op("zoo_kernels::batch_norm_relu_backward", mutates_args=())
+def _backward(
+    y_grad: Tensor, x: Tensor, y: Tensor, weight: Tensor, mean: Tensor, inverse_std: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of the input, the shortcut, the weight and the bias."""
+    from . import cpu
+
+    rows, x_grad, gated = _rows(x), _empty_like(x), _empty_like(x)
+    sums, products = x.new_zeros(2, len(x), len(weight))
+    cpu.gate_and_sum(_rows(y_grad), rows, _rows(y), mean, _rows(gated), sums, products)
+    bias_grad, weight_grad, count = sums.sum(0), products.sum(0) * inverse_std, x.numel() // len(weight)
+    offset, slope = bias_grad / count, weight_grad * inverse_std / count
+    cpu.input_gradient(_rows(gated), rows, mean, weight * inverse_std, offset, slope, _rows(x_grad))
+    return x_grad, gated, weight_grad, bias_grad
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
+    x, shortcut, weight, _, ctx.eps = inputs
+    ctx.has_shortcut = shortcut is not None
+    ctx.save_for_backward(x, weight, *output)
+
+
+def _gradient(ctx: Any, y_grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight, y, mean, variance = ctx.saved_tensors
+    x_grad, gated, *parameter_grads = _backward(y_grad, x, y, weight, mean, torch.rsqrt(variance + ctx.eps))
+    return x_grad, gated if ctx.has_shortcut else None, *parameter_grads, None
+
+
+def _empty_like(x: Tensor) -> Tensor:
+    return empty_maps(x, x.shape, channels_last=True) if x.dim() == 4 else x.new_empty(x.shape)
+
+
+_forward.register_fake(lambda x, shortcut, weight, *_: tuple(map(_empty_like, (x, weight, weight))))
+_backward.register_fake(lambda y_grad, x, y, weight, *_: tuple(map(_empty_like, (x, x, weight, weight))))
+_forward.register_autograd(_gradient, setup_context=_save)
