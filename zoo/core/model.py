@@ -1,0 +1,99 @@
+"""What every model in the zoo is."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from .errors import ZooError
+from .record import Measurement, Record
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Model(nn.Module):
+    """A frozen config and the network that it describes. `__init__` takes the config alone."""
+
+    architecture: ClassVar[str]  # its name in the family's ARCHITECTURES
+    config_class: ClassVar[type]
+    summary: ClassVar[str]  # for its card, as are the next three
+    task: ClassVar[str]  # the Hub's pipeline tag
+    metrics: ClassVar[dict[str, str]]  # the title of each result
+    usage: ClassVar[str]  # Python that follows `model = zoo.from_pretrained(...)`
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.config = config
+        self.record = Record()
+
+    def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The named, weighted terms of the objective. Training minimises their sum."""
+        raise NotImplementedError
+
+    def with_labels(self, labels: Sequence[str]) -> "Model":
+        """This model's features under a new, untrained last layer."""
+        raise ZooError(f"{self.architecture} is not a classifier, so it takes no labels")
+
+    def after_step(self) -> None:
+        """Restore a constraint on the weights, such as unit norm, after each step of training."""
+
+    def predict(self, *inputs: Any, **options: Any) -> Any:
+        """From what users have to plain Python."""
+        raise NotImplementedError
+
+    def predict_arguments(self, arguments: list[str]) -> Iterator[tuple[str, Any]]:
+        """For `zoo predict`: yield a name and a result, or a `ZooError`, for each input that the arguments name."""
+        raise NotImplementedError
+
+    def evaluate(self, data: str | os.PathLike[str] | None = None) -> dict[str, float]:
+        """The results on the test split, the headline first."""
+        raise NotImplementedError
+
+    def figure(self, inputs: Any = ()) -> "Figure":
+        """The picture that explains the model, of the inputs or of its own samples."""
+        raise NotImplementedError
+
+    def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the config, the weights and the card, all or nothing.
+
+        An earlier checkpoint there is replaced. Files of those names that belong to anything
+        else are replaced only with `overwrite`.
+        """
+        from .checkpoint import save
+
+        save(self, Path(folder).expanduser(), overwrite)
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """Eval mode and no gradients, whatever mode each module is in; afterwards they are as they were."""
+        modes = {module: module.training for module in self.modules()}
+        try:
+            with torch.no_grad():
+                self.eval()
+                yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def measurement(self) -> Measurement | None:
+        """What training measured, unless the model has changed since."""
+        measured = self.record.measurement
+        return measured if measured and measured.weights == self.digest() else None
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.state_dict().items()):
+            digest.update(name.encode())
+            digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+        return digest.hexdigest()

@@ -1,0 +1,27 @@
+"""Progress bars on stderr, with the time left."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+QUIET_SECONDS = 1.0  # a shorter job shows no bar
+
+
+def track(items: Iterable[T], title: str, total: int | None, done: int = 0) -> "tqdm[T]":
+    """Of several processes, the first draws. A log file gets a line a minute."""
+    return tqdm(
+        items,
+        title,
+        total,
+        initial=done,
+        leave=False,
+        delay=QUIET_SECONDS,
+        mininterval=0.2 if sys.stderr.isatty() else 60,
+        maxinterval=60,
+        smoothing=0.02,
+        disable=os.environ.get("RANK", "0") != "0",
+    )

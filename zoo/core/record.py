@@ -1,0 +1,43 @@
+"""Where a model's weights came from. It is kept in config.json, and cards and tables are rendered from it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    hub_id: str
+    folder: str  # under ZOO_DATA
+    credit: str
+    terms: str
+    license: str  # the Hub's identifier for what the terms allow of the weights
+    sizes: dict[str, int]  # of its splits; other data is not passed off as this
+
+
+@dataclass(frozen=True)
+class Published:
+    metric: str
+    value: float
+    source: str
+    protocol: str  # how it differs from ours
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """True of one set of weights only."""
+
+    weights: str  # their digest
+    command: str
+    protocol: str
+    split: str
+    results: dict[str, float]  # the headline first
+    published: Published | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """The data's credit and terms stay with a model whatever is done to it; its measurement does not."""
+
+    dataset: Dataset | None = None
+    limits: tuple[str, ...] = ()
+    measurement: Measurement | None = None

@@ -1,0 +1,148 @@
+"""A split of labelled images in memory, from a Hub dataset, parquet files or class folders."""
+
+import logging
+import os
+import unicodedata
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.core.errors import ZooError
+from zoo.core.hub import is_hub_id
+from zoo.core.progress import track
+from zoo.core.record import Dataset
+
+from .folders import image_files, visible
+from .images import ImageInput, read_image
+
+log = logging.getLogger(__name__)
+
+Source = str | os.PathLike[str]
+MOST_BYTES = 8 * 2**30
+NO_LABEL = -1
+SPLITS = {
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "val"),
+    "test": ("test", "testing"),
+    "unlabeled": ("unlabeled", "unlabelled"),
+}
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: Tensor  # uint8 (N, size, size, channels)
+    labels: Tensor  # int64 (N,): places in `names`, or NO_LABEL
+    names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, rows: Tensor) -> "Images":
+        return Images(self.pixels[rows], self.labels[rows], self.names)
+
+    def named(self, names: Sequence[str]) -> "Images":
+        """The same images, with their labels numbered as in `names`."""
+        used = [self.names[i] for i in self.labels.unique().tolist() if i != NO_LABEL]
+        if strangers := [name for name in used if name not in names]:
+            raise ZooError(f"the data has the classes {strangers}, but the model knows only {list(names)}")
+        numbers = [names.index(name) if name in names else NO_LABEL for name in self.names]
+        return Images(self.pixels, torch.tensor([*numbers, NO_LABEL])[self.labels], tuple(names))
+
+    def checksum(self) -> int:
+        return zlib.crc32(self.pixels.numpy(), zlib.crc32(self.labels.numpy()))
+
+
+def locate(data: Source | None, dataset: Dataset | None) -> Source:
+    """`data` if it is given, else the dataset's folder under ZOO_DATA, else its Hub id."""
+    if data is not None:
+        return data
+    if dataset is None:
+        raise ZooError("this model names no dataset of its own: give one with --data")
+    if (root := os.environ.get("ZOO_DATA")) and (Path(root) / dataset.folder).is_dir():
+        return Path(root) / dataset.folder
+    return dataset.hub_id
+
+
+def load_images(source: Source, split: str, size: int, channels: int) -> Images | None:
+    """One of `SPLITS`, or None if the source lacks it. An unreadable image is named and left out."""
+    path = Path(source).expanduser()
+    if path.is_dir() and not any(path.glob("*.parquet")) and not any(path.glob("data/*.parquet")):
+        found = _from_folders(path, split)
+    else:
+        found = _from_table(source, split)
+    if found is None:
+        return None
+    sources, labels, names = found
+    if len(labels) * size * size * channels > MOST_BYTES:
+        raise ZooError(f"{len(labels):,} images of {size}x{size} are over the limit of {MOST_BYTES >> 30} GiB")
+    pixels = np.empty((len(labels), size, size, channels), np.uint8)
+    kept: list[int] = []
+    for row, image in enumerate(track(sources, f"reading {split}", len(labels))):
+        try:
+            pixels[len(kept)] = read_image(image, size, channels)
+            kept.append(labels[row])
+        except ZooError as error:
+            log.warning("left out image %d of the %s split: %s", row, split, error)
+    if not kept:
+        raise ZooError(f"the {split} split of {source} has no readable image")
+    return Images(torch.from_numpy(pixels[: len(kept)]), torch.tensor(kept), names)
+
+
+Found = tuple[Iterable[ImageInput], list[int], tuple[str, ...]]
+
+
+def _from_folders(root: Path, split: str) -> Found | None:
+    """`root` holds a folder for each split or, being the training set, one for each class."""
+    children = {name.lower(): root / name for name in visible(root) if (root / name).is_dir()}
+    splits = {key: children[name] for key, names in SPLITS.items() for name in names if name in children}
+    if len(splits) < len(children) and "train" not in splits:  # a class may well be called "test"
+        splits = {"train": root} | {key: splits[key] for key in splits.keys() & {"unlabeled"}}
+    if (folder := splits.get(split)) is None and children:
+        return None
+    folder = folder or root
+    if split == "unlabeled":
+        files = list(image_files(folder)) if children else []
+        return (files, [NO_LABEL] * len(files), ()) if files else None
+    folders = [folder / name for name in visible(folder) if (folder / name).is_dir()]
+    classes = {path: list(image_files(path)) for path in folders if path != splits.get("unlabeled")}
+    if not classes:
+        raise ZooError(f"{folder} holds neither parquet files nor a folder of images for each class")
+    if split == "train" and (empty := [str(path) for path, files in classes.items() if not files]):
+        raise ZooError(f"no images in the class folder {', '.join(empty)}: fill it or remove it")
+    labels = [label for label, files in enumerate(classes.values()) for _ in files]
+    names = tuple(unicodedata.normalize("NFC", path.name) for path in classes)  # macOS stores accents apart
+    return [file for files in classes.values() for file in files], labels, names
+
+
+def _from_table(source: Source, split: str) -> Found | None:
+    import datasets
+
+    path = Path(source).expanduser()
+    if not path.is_dir() and (not isinstance(source, str) or not is_hub_id(source)):
+        raise ZooError(f"there is no folder {source}")
+    try:
+        tables = datasets.load_dataset(str(path.resolve()) if path.is_dir() else str(source))
+    except Exception as error:  # the network, Arrow and the Hub each have their own kinds
+        raise ZooError(f"cannot load the dataset {source}: {error.__cause__ or error}") from None
+    table = next((tables[name] for name in SPLITS[split] if name in tables), None)
+    if table is None:
+        return None
+    column = next((name for name, kind in table.features.items() if isinstance(kind, datasets.Image)), None)
+    if column is None or (split != "unlabeled" and "label" not in table.features):
+        raise ZooError(f"{source} needs a column of images and one named label, but has {table.column_names}")
+    cells = table.cast_column(column, datasets.Image(decode=False)).select_columns(column).iter(256)
+    sources = (cell["bytes"] or cell["path"] for rows in cells for cell in rows[column])
+    if split == "unlabeled":
+        return sources, [NO_LABEL] * len(table), ()
+    values = table.data.column("label").to_pylist()
+    if isinstance(kind := table.features["label"], datasets.ClassLabel):
+        numbers, names = {i: i for i in range(kind.num_classes)}, kind.names
+    else:
+        names = sorted(set(values) - {None, NO_LABEL})
+        numbers = {name: i for i, name in enumerate(names)}
+    return sources, [numbers.get(value, NO_LABEL) for value in values], tuple(map(str, names))

@@ -1,0 +1,69 @@
+"""From a dataset to training batches. A batch depends on the seed and the step alone, so a run can resume."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from zoo.core.errors import ZooError
+from zoo.core.settings import check_range
+
+from .augment import Augmentation
+from .datasets import NO_LABEL, Images
+from .images import to_pixels
+from .step import Step
+
+
+@dataclass(frozen=True)
+class Feed(Augmentation):
+    validation: int = 0  # images held out of the training split, equally from each class
+    labeled: int | None = None  # images that keep their label, equally from each class; None is all
+    unlabeled_ratio: int = 0  # unlabelled images in a batch, for each labelled one
+    early_sizes: tuple[tuple[float, int], ...] = ()  # (until this share of the run, train at this size)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, 0, 10**9, "validation", "unlabeled_ratio")
+        if not all(0 < until <= 1 and 0 < size <= 1024 for until, size in self.early_sizes):
+            raise ZooError(f"early_sizes must be pairs of a share and a size, got {self.early_sizes}")
+
+    def split(self, images: Images, seed: int) -> tuple[Images, Images, Images]:
+        """The labelled, unlabelled and validation parts of a training split."""
+        held_out = _draw(images.labels, self.validation, images.names, seed=0)  # the same for every seed
+        labels = images.labels.masked_fill(held_out, NO_LABEL)
+        kept = labels != NO_LABEL if self.labeled is None else _draw(labels, self.labeled, images.names, seed)
+        if not kept.any():
+            raise ZooError("no labelled image is left to train on")
+        return images[kept], images[~kept & ~held_out], images[held_out]
+
+    def batches(
+        self, labeled: Images, unlabeled: Tensor, batch_size: int, device: torch.device
+    ) -> Callable[[Step], dict[str, Tensor]]:
+        """The images stay on the device as uint8, and are augmented there."""
+        pixels, labels, unlabeled = labeled.pixels.to(device), labeled.labels.to(device), unlabeled.to(device)
+
+        def batch(step: Step) -> dict[str, Tensor]:
+            size = next((size for until, size in self.early_sizes if step.progress < until), pixels.shape[1])
+            rows = step.rows(len(pixels), batch_size)
+            views = {"pixels": self(to_pixels(pixels[rows]), size, self.strong_share), "labels": labels[rows]}
+            if self.unlabeled_ratio:
+                others = to_pixels(unlabeled[step.rows(len(unlabeled), self.unlabeled_ratio * batch_size)])
+                views |= {"weak": self(others, size, 0), "strong": self(others, size, 1)}
+            return views
+
+        return batch
+
+
+def _draw(labels: Tensor, count: int, names: tuple[str, ...], seed: int) -> Tensor:
+    """A mask of `count` images, the same number from each class."""
+    each, left_over = divmod(count, len(names))
+    if left_over or count < 0:
+        raise ZooError(f"cannot take {count} images equally from {len(names)} classes")
+    mask, generator = torch.zeros(len(labels), dtype=torch.bool), torch.Generator().manual_seed(seed)
+    for label, name in enumerate(names):
+        rows = (labels == label).nonzero()[:, 0]
+        if len(rows) < each:
+            raise ZooError(f"cannot take {each} images from the class {name!r}, which has {len(rows)}")
+        mask[rows[torch.randperm(len(rows), generator=generator)[:each]]] = True
+    return mask

@@ -1,0 +1,101 @@
+"""The one image reader, for training and prediction alike."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from zoo.core.errors import ZooError
+
+ImageInput: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
+
+SAMPLES = Path(__file__).with_name("samples")
+MOST_PIXELS = 120_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm"}
+
+
+def read_image(source: ImageInput, size: int, channels: int = 3) -> np.ndarray:
+    """The picture as a person sees it, as uint8 (size, size, channels).
+
+    It is turned upright, laid over white, and its central square is scaled to `size`.
+    """
+    with _faults_of(source):
+        image = _open(source, size)
+        if image.width * image.height == 0:
+            raise ValueError(f"it is {image.width}x{image.height} pixels")
+        if image.getexif().get(0x0112, 1) != 1:
+            image = ImageOps.exif_transpose(image)
+        image = _opaque(image, "RGB" if channels == 3 else "L")
+        side = min(image.size)
+        left, top = (image.width - side) / 2, (image.height - side) / 2
+        square = image.resize((size, size), Image.Resampling.BICUBIC, (left, top, left + side, top + side), 3.0)
+    return np.asarray(square).reshape(size, size, channels)
+
+
+def to_pixels(images: Tensor) -> Tensor:
+    """From uint8 (N, H, W, C) to what models take: float (N, C, H, W) in [0, 1]."""
+    return images.permute(0, 3, 1, 2) / 255
+
+
+@contextmanager
+def _faults_of(source: ImageInput) -> Iterator[None]:
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    try:
+        yield
+    except Image.UnidentifiedImageError:
+        raise ZooError(f"cannot read {name}: it is damaged, or not one of {', '.join(FORMATS)}") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ZooError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _open(source: ImageInput, size: int) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return source
+    if isinstance(source, np.ndarray | Tensor):
+        return _from_array(source)
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise ValueError(f"expected a path, a PIL image, an array or a tensor, got {type(source).__name__}")
+    with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
+        image = Image.open(file, formats=FORMATS)
+        if image.width * image.height > MOST_PIXELS:
+            raise ValueError(f"{image.width}x{image.height} is over the limit of {MOST_PIXELS:,} pixels")
+        image.draft(None, (2 * size, 2 * size))  # a JPEG decodes at down to an eighth of its size
+        image.load()
+        image.getexif()  # a TIFF reads it from the open file
+    return image
+
+
+def _from_array(source: np.ndarray | Tensor) -> Image.Image:
+    if isinstance(source, Tensor):
+        source = (source.float() if source.is_floating_point() else source).numpy(force=True)
+    array = source[:, :, None] if source.ndim == 2 else source
+    if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    elif source.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape != (1, 1, array.shape[2]):
+        raise ValueError(f"the shape {source.shape} could be (H, W, C) or (C, H, W); pass a PIL image")
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
+        raise ValueError(f"expected (H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels, got {source.shape}")
+    if array.dtype != np.uint8:
+        top = {"f": 1, "b": 1, "i": 255, "u": 65535 if array.itemsize == 2 else 255}.get(array.dtype.kind)
+        if top is None:
+            raise ValueError(f"expected numbers, got {array.dtype}")
+        if not -1e-3 <= array.min() <= array.max() <= top + 1e-3:
+            raise ValueError(f"{array.dtype} values must be from 0 to {top}, got {array.min()} to {array.max()}")
+        array = np.rint(array * np.float32(255 / top)).astype(np.uint8)
+    return Image.fromarray(array[:, :, 0] if array.shape[2] == 1 else array)
+
+
+def _opaque(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these deep greys at 255, not scale them
+        deep = np.asarray(image)
+        image = _from_array(deep.astype(np.uint16) if image.mode == "I" and image.format == "PPM" else deep)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)

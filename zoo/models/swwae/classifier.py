@@ -1,0 +1,144 @@
+"""From users' images to ranked labels, for a network whose `forward` gives logits."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from operator import length_hint
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.core.errors import ZooError
+from zoo.core.model import Model
+from zoo.core.progress import track
+from zoo.core.record import Record
+from zoo.data.datasets import NO_LABEL, Images, load_images, locate
+from zoo.data.folders import named_images
+from zoo.data.images import ImageInput, read_image, to_pixels
+
+F = TypeVar("F", bound=Callable[..., Any])
+Ranking = list[dict[str, Any]]
+TOP = 5
+COMPILE_FROM_IMAGES = 2000
+
+
+class ImageClassifier(Model):
+    """Its config has `labels`, `image_size`, `channels` and `with_labels`, and `head[-1]` gives the logits."""
+
+    task = "image-classification"
+    metrics: ClassVar = {"accuracy": "Accuracy (%)", "psnr": "Reconstruction PSNR (dB)"}
+    usage = 'print(model.predict("photo.jpg"))  # [{"label": ..., "score": ...}, ...], best first'
+    head: torch.nn.Sequential
+
+    def predict(self, images: ImageInput | Iterable[ImageInput], *, top: int = TOP) -> Any:  # type: ignore[override]
+        """The `top` labels with their probabilities, best first; for several images, one such list each.
+
+        An image is a path, a file's bytes, a PIL image, or an array or tensor. Among several, one
+        that cannot be read gives a warning and an empty list.
+        """
+        if top < 1:
+            raise ZooError(f"top must be at least 1, got {top}")
+        several = isinstance(images, Iterable) and not isinstance(images, str | bytes)
+        if isinstance(images, np.ndarray | Tensor):
+            several = images.ndim == 4
+        rankings = []
+        for number, result in enumerate(self._rank(images if several else [images], top)):  # type: ignore[arg-type]
+            if isinstance(result, ZooError):
+                if not several:
+                    raise result
+                warnings.warn(f"image {number}: {result}", stacklevel=2)
+            rankings.append([] if isinstance(result, ZooError) else result)
+        return rankings if several else rankings[0]
+
+    def predict_arguments(self, arguments: list[str]) -> Iterator[tuple[str, Ranking | ZooError]]:
+        files = named_images(arguments)
+        return zip(files, track(self._rank(files, TOP), "predicting", len(files)), strict=True)
+
+    def evaluate(self, data: str | os.PathLike[str] | None = None) -> dict[str, float]:
+        source = locate(data, self.record.dataset)
+        for split in ("test", "validation", "train") if Path(source).is_dir() else ("test", "validation"):
+            if images := load_images(source, split, self.config.image_size, self.config.channels):
+                if split != "test":
+                    warnings.warn(f"{source} has no test split: scoring its {split} images", stacklevel=2)
+                return self.score(images.named(self.config.labels))
+        raise ZooError(f"{source} has no test split")
+
+    def score(self, images: Images) -> dict[str, float]:
+        """The mean of each of `scores` over the labelled images."""
+        if not len(images := images[images.labels != NO_LABEL]):
+            raise ZooError("none of the images to score has a label")
+        scores = self._bulk(self.scores, len(images))
+        batches = list(zip(images.pixels.split(self._batch_size), images.labels.split(self._batch_size), strict=True))
+        with self.inference():
+            rows = [scores(self.as_input(x), y.to(self.device)) for x, y in track(batches, "scoring", len(batches))]
+        return {name: torch.cat([row[name] for row in rows]).cpu().double().mean().item() for name in rows[0]}
+
+    def scores(self, pixels: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """Each of `metrics`, for each image of a batch."""
+        raise NotImplementedError
+
+    def with_labels(self, labels: Sequence[str]) -> Self:
+        if isinstance(labels, str) or len(labels) < 2 or not all(isinstance(label, str) for label in labels):
+            raise ZooError(f"labels must be a list of two or more strings, got {labels!r}")
+        model = type(self)(self.config.with_labels(labels)).to(self.device).train(self.training)
+        fresh = model.head[-1].state_dict(prefix=f"head.{len(self.head) - 1}.")
+        model.load_state_dict(self.state_dict() | fresh)
+        model.record = Record(self.record.dataset)
+        return model
+
+    def check_pixels(self, pixels: Tensor) -> None:
+        if pixels.dim() != 4 or pixels.shape[1] != self.config.channels or not pixels.is_floating_point():
+            raise ZooError(
+                f"expected float pixels (N, {self.config.channels}, H, W) in [0, 1], got {pixels.dtype} "
+                f"{tuple(pixels.shape)}; `predict` takes files and arrays as they are"
+            )
+
+    def read(self, image: ImageInput) -> np.ndarray:
+        return read_image(image, self.config.image_size, self.config.channels)
+
+    def as_input(self, images: Tensor) -> Tensor:
+        """From uint8 (N, H, W, C) to pixels on this model's device, in its type."""
+        return to_pixels(images.to(self.device)).to(next(self.parameters()).dtype)
+
+    @property
+    def _batch_size(self) -> int:
+        """Small enough on a CPU for the maps to stay in its cache."""
+        pixels = 2**17 if self.device.type == "cpu" else 2**21
+        return max(1, pixels // self.config.image_size**2)
+
+    def _bulk(self, function: F, images: int) -> F:
+        """On a CPU, tracing switches to the fast kernels. Inductor would add little but its own delay."""
+        if self.device.type == "cpu" and images >= COMPILE_FROM_IMAGES:
+            return torch.compile(function, backend="eager")  # type: ignore[return-value]
+        return function
+
+    def _rank(self, images: Iterable[ImageInput], top: int) -> Iterator[Ranking | ZooError]:
+        def read(image: ImageInput) -> np.ndarray | ZooError:
+            try:
+                return self.read(image)
+            except ZooError as error:
+                return error
+
+        forward, rest = self._bulk(self.forward, length_hint(images)), iter(images)
+        with ThreadPoolExecutor(torch.get_num_threads()) as readers:
+            while batch := list(islice(rest, self._batch_size)):
+                # Only files go to the threads: one PIL image, listed twice, cannot be loaded by two.
+                files = all(isinstance(image, str | os.PathLike | bytes) for image in batch)
+                pictures = list(readers.map(read, batch) if files else map(read, batch))
+                good = [picture for picture in pictures if not isinstance(picture, ZooError)]
+                rankings = iter(self._rankings(forward, good, top) if good else [])
+                yield from (picture if isinstance(picture, ZooError) else next(rankings) for picture in pictures)
+
+    def _rankings(self, forward: Callable[[Tensor], Tensor], pictures: list[np.ndarray], top: int) -> list[Ranking]:
+        with self.inference():
+            logits = forward(self.as_input(torch.from_numpy(np.stack(pictures))))
+        scores, classes = logits.float().softmax(1).topk(min(top, logits.shape[1]))
+        return [
+            [{"label": self.config.labels[i], "score": score} for i, score in zip(*row, strict=True)]
+            for row in zip(classes.tolist(), scores.tolist(), strict=True)
+        ]

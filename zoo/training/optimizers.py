@@ -1,0 +1,66 @@
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import SGD, AdamW, Optimizer
+
+from .settings import Training
+
+LEAST_MUON_CHANNELS = 8  # filters that read or write pixels do better with AdamW
+
+
+def build_optimizers(model: nn.Module, training: Training) -> list[Optimizer]:
+    trained = [p for p in model.parameters() if p.requires_grad]
+    hidden = [
+        p for p in trained if training.optimizer == "muon" and p.dim() == 4 and min(p.shape[:2]) >= LEAST_MUON_CHANNELS
+    ]
+    rest = [p for p in trained if not any(p is filters for filters in hidden)]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in rest if p.dim() > 1], "weight_decay": training.weight_decay},
+        {"params": [p for p in rest if p.dim() <= 1], "weight_decay": 0.0},
+    ]
+    if training.optimizer == "sgd":
+        return [SGD(groups, training.learning_rate, momentum=0.9, nesterov=True)]
+    adamw = AdamW(groups, training.learning_rate, betas=(0.9, 0.99), foreach=True)
+    return [adamw, Muon(hidden, training.learning_rate, training.weight_decay)] if hidden else [adamw]
+
+
+class Muon(Optimizer):
+    """Nesterov momentum, orthogonalised (Jordan et al. 2024) and scaled to AdamW's size (Liu et al. 2025).
+
+    `torch.optim.Muon` takes no filters, and iterates in bfloat16, which most CPUs only emulate.
+    """
+
+    def __init__(self, params: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.9) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for p in (p for p in group["params"] if p.grad is not None):
+                if not self.state[p]:
+                    self.state[p]["average"] = torch.zeros_like(p)
+                average = self.state[p]["average"].lerp_(p.grad, 1 - group["momentum"])
+                direction = p.grad.lerp(average, group["momentum"]).movedim(1, -1)
+                update = orthogonalise(direction.reshape(len(p), -1))
+                p.mul_(1 - group["lr"] * group["weight_decay"])
+                rate = group["lr"] * 0.2 * max(update.shape) ** 0.5
+                p.sub_(update.reshape(direction.shape).movedim(-1, 1), alpha=rate)
+
+
+def orthogonalise(matrix: Tensor, steps: int = 4) -> Tensor:
+    """Bring the singular values near 1 by Newton-Schulz steps, taken on the small Gram matrix."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T, steps).T
+    matrix = matrix / matrix.norm().clamp(min=1e-20)
+    gram = matrix @ matrix.T
+    scale = gram.norm().clamp(min=1e-20)  # bounds the largest eigenvalue more tightly than the trace
+    gram, product = gram / scale, None
+    for step in range(steps):
+        factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        factor.diagonal().add_(3.4445)
+        product = factor * scale.rsqrt() if product is None else factor @ product
+        if step < steps - 1:
+            gram = factor @ gram @ factor
+    return product @ matrix

@@ -1,0 +1,123 @@
+"""A recipe: everything that turns a dataset into a checkpoint."""
+
+import json
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import torch
+
+from zoo.core import registry
+from zoo.core.errors import ZooError, unknown
+from zoo.core.model import Model
+from zoo.core.record import Dataset, Measurement, Published, Record
+from zoo.core.settings import changed, names
+from zoo.data.datasets import Source, locate
+
+from .machine import is_first_process, own_device
+from .run import Run
+from .settings import Training
+
+SECTIONS = ("config", "feed", "training")
+
+
+class Fitted(NamedTuple):
+    model: Model
+    protocol: str  # what was done, in a sentence or two for the card
+    on_dataset: bool  # whether the data was the recipe's own
+    split: str  # the one that `score` reads
+    score: Callable[[Model], dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    config: Any  # the model's dataclass
+    feed: Any  # a dataclass: how the data is split and augmented
+    training: Training
+    dataset: Dataset
+    fit: Callable[["Recipe", Source, Run], Fitted]
+    published: Published | None = None
+    limits: tuple[str, ...] = ()
+    half_precision: bool = True  # round the weights before they are scored and saved
+    tiny: Mapping[str, Any] | None = None  # settings under which the tests train it in a moment
+
+    def settings(self) -> dict[str, Any]:
+        return {key: value for name in SECTIONS for key, value in msgspec.to_builtins(getattr(self, name)).items()}
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Recipe":
+        if strangers := [key for key in changes if key not in self.settings()]:
+            raise unknown("setting", strangers[0], self.settings())
+        sections = {name: getattr(self, name) for name in SECTIONS}
+        return replace(
+            self,
+            **{
+                name: changed(section, {key: changes[key] for key in names(section) if key in changes})
+                for name, section in sections.items()
+            },
+        )
+
+
+def train(
+    recipe: str | Recipe,
+    data: Source | None = None,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    tensorboard: bool = False,
+    **settings: Any,
+) -> Model:
+    """Train a model from its recipe, and score it.
+
+    Args:
+        data: a folder or a Hub dataset id; by default the recipe's dataset.
+        output: the folder for the model. An unfinished run of the same settings there is resumed.
+        device: by default the best that there is.
+        overwrite: replace a model, or another unfinished run, in `output`.
+        tensorboard: log to `output/tensorboard`.
+        settings: any field of the recipe's config, feed or training, such as `steps=100`.
+    """
+    base: Recipe = registry.resolve("recipe", recipe) if isinstance(recipe, str) else recipe
+    recipe = base.with_settings(settings)
+    if tensorboard and not (output and find_spec("tensorboard")):
+        raise ZooError("logging to TensorBoard needs an output folder, and `pip install tensorboard`")
+    folder = None if output is None else Path(output).expanduser()
+    run = Run(own_device(device), recipe.settings() | {"recipe": recipe.name}, folder, overwrite, tensorboard)
+
+    with run.claim() if is_first_process() else nullcontext(), torch.random.fork_rng():
+        torch.manual_seed(recipe.training.seed)
+        model, protocol, on_dataset, split, score = recipe.fit(recipe, locate(data, recipe.dataset), run)
+        if recipe.half_precision:
+            _round_to_half(model)
+        if is_first_process():
+            published = recipe.published if on_dataset and split == "test" else None
+            results = score(model)
+            measurement = Measurement(model.digest(), _command(base, recipe), protocol, split, results, published)
+            model.record = Record(recipe.dataset, recipe.limits, measurement)
+            if not on_dataset:
+                model.record = Record(measurement=measurement)
+            if folder:
+                model.save_pretrained(folder, overwrite=True)
+    return model
+
+
+def _round_to_half(model: Model) -> None:
+    for tensor in model.state_dict().values():
+        if tensor.is_floating_point() and tensor.half().isfinite().all():
+            tensor.copy_(tensor.half())
+
+
+def _command(base: Recipe, recipe: Recipe) -> str:
+    """The command that repeats a run, less its paths."""
+    words, defaults = ["zoo", "train", base.name], base.settings()
+    for key, value in recipe.settings().items():
+        if value != defaults[key]:
+            words += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
+    return shlex.join(words)
