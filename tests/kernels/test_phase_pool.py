@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from kernel_checks import LAYOUTS, TOLERANCE, assert_near, outputs_and_gradients
 from torch.testing import assert_close
 
 from gpu_compile import check_compiles
@@ -13,33 +14,6 @@ from zoo_kernels import phase_pool, phase_unpool
 from zoo_kernels.phase_pool import ops, reference
 
 INF = math.inf
-TOLERANCE = {torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
-LAYOUTS = {
-    "contiguous": lambda x: x,
-    "channels last": lambda x: x.movedim(-3, -1).contiguous().movedim(-1, -3),
-    "transposed": lambda x: x.mT.contiguous().mT,
-    "sliced": lambda x: x.repeat_interleave(2, -1)[..., 1::2],
-}
-
-
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
-def assert_near(actual, expected, dtype=torch.float32):
-    scale = max(1.0, expected.abs().max().item()) if expected.numel() else 1.0
-    assert_close(actual.cpu().double(), expected.double(), atol=TOLERANCE[dtype] * scale, rtol=0)
-
-
-def outputs_and_gradients(function, *inputs):
-    """Under fixed upstream gradients that every type holds exactly."""
-    inputs = [x.detach().requires_grad_() for x in inputs]
-    outputs = function(*inputs)
-    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    upstream = [(torch.arange(y.numel()) * 7 % 9 - 4).view(y.shape).to(y) / 4 for y in outputs]
-    loss = sum((y * g).sum() for y, g in zip(outputs, upstream, strict=True))
-    return *outputs, *torch.autograd.grad(loss, inputs, materialize_grads=True)
 
 
 def corners(counts, stride):
@@ -150,6 +124,7 @@ def test_cpu_loops_equal_the_reference(window, stride, layout):
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("k", [2, 4, 7])
+@pytest.mark.filterwarnings("ignore:max_unpooling")
 def test_hard_round_trip_is_max_unpool(device, dtype, k):
     x = torch.randn(1, 3, 15, 17).to(dtype)
     expected = F.max_unpool2d(*F.max_pool2d(x.float(), k, return_indices=True), k, output_size=(15, 17))
