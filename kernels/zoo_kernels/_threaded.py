@@ -28,7 +28,7 @@ def threaded(loop: Any) -> Callable[..., None]:
         if (threads := torch.get_num_threads()) == 1:
             return serial(*arrays)
         with _one_caller:
-            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
             return parallel(*arrays)
 
     return run

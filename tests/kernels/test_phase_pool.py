@@ -1,4 +1,5 @@
 import math
+from functools import partial
 from itertools import product
 
 import pytest
@@ -6,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_checks import LAYOUTS, TOLERANCE, assert_near, outputs_and_gradients
 from torch.testing import assert_close
 
 from gpu_compile import check_compiles
+from kernel_checks import LAYOUTS, TOLERANCE, assert_near, outputs_and_gradients
 from zoo_kernels import phase_pool, phase_unpool
 from zoo_kernels.phase_pool import ops, reference
 
@@ -107,18 +108,18 @@ def test_windows_and_maps_wider_than_a_tile(triton_device, shape, window, beta):
         assert_near(ours, theirs)
 
 
-@pytest.mark.parametrize("layout", ["contiguous", "channels last"])
-@pytest.mark.parametrize(("window", "stride"), [((1, 2, 2), (1, 2, 2)), ((1, 3, 4), (1, 2, 5))])
-def test_cpu_loops_equal_the_reference(window, stride, layout):
-    x = LAYOUTS[layout](torch.randn(3, 19, 7, 9).mul(2).round())
+@given(cases(), st.sampled_from([0.0, 0.7, 30.0, INF]))
+def test_cpu_loops_equal_the_reference(case, beta):
+    window, stride, (batch, channels, *sides), _, layout = case
+    x = layout(torch.randn(batch, 7 * channels, *sides).mul(2).round())
     what, where = reference.pool(x, window, stride, 1.0)
     for call, inputs in [
-        (lambda path, x: path.pool(x, window, stride, INF)[0], [x]),
-        (lambda path, *both: path.unpool(*both, window, stride, x.shape[1:]), [what, 1.2 * where]),
+        (lambda path, x: path.pool(x, window, stride, beta)[: 1 if beta == INF else 2], [x]),
+        (lambda path, *both: path.unpool(*both, window, stride, x.shape[1:]), [what, torch.randn_like(where)]),
     ]:
-        ours, theirs = (outputs_and_gradients(lambda *x, p=p, f=call: f(p, *x), *inputs) for p in (ops, reference))
-        assert_close(ours, theirs, atol=1e-5, rtol=1e-5)
-    x[0, 0, 0, 1], x[0, 1], x[0, 2, 1, 1] = math.nan, -INF, INF
+        ours, theirs = (outputs_and_gradients(partial(call, path), *inputs) for path in (ops, reference))
+        assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    x[0, 0, 0, 0], x[0, 1], x[0, 5] = math.nan, -INF, INF
     assert_close(ops.pool(x, window, stride, INF), reference.pool(x, window, stride, INF), equal_nan=True)
 
 

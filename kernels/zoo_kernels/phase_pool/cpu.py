@@ -1,8 +1,10 @@
-"""Hard pooling and unpooling over rows and columns, for float32 on a CPU.
+"""Phase pooling for float32 on a CPU. Outputs must be channels-last.
 
-Outputs must be channels-last, and each innermost loop runs over channels.
+The windows at one place, one for each output channel, are taken together: every innermost loop
+runs along the channels, and is vectorised.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,116 +18,231 @@ from .._threaded import threaded
 from .._windows import channels_innermost
 from .reference import rounding
 
+Ints = Sequence[int]
 ROUNDING = rounding(torch.float32)
 ZERO, ONE = np.float32(0), np.float32(1)
+helper: Any = numba.njit(cache=True, error_model="numpy", forceinline=True)
 
 
-def pool(x: Tensor, what: Tensor, where: Tensor, window: Sequence[int], stride: Sequence[int], beta: float) -> None:
-    _pool(*map(channels_innermost, (x, what, where)), *window[1:], *stride[1:])
+def pool(x: Tensor, what: Tensor, where: Tensor, window: Ints, stride: Ints, beta: float) -> None:
+    loop = _hard_pool if beta == math.inf else _soft_pool
+    loop(*map(channels_innermost, (x, what, where)), *_geometry(window, stride), np.float32(beta))
 
 
-def unpool(what: Tensor, where: Tensor, y: Tensor, window: Sequence[int], stride: Sequence[int]) -> None:
-    _unpool(*map(channels_innermost, (what, where, y)), *window[1:], *stride[1:])
+def pool_backward(
+    what_grad: Tensor, where_grad: Tensor, x: Tensor, x_grad: Tensor, window: Ints, stride: Ints, beta: float
+) -> None:
+    tensors = map(channels_innermost, (what_grad, where_grad, x, x_grad))
+    _soft_pool_backward(*tensors, *_geometry(window, stride), np.float32(beta))
+
+
+def unpool(what: Tensor, where: Tensor, y: Tensor, window: Ints, stride: Ints) -> None:
+    _unpool(*map(channels_innermost, (what, where, y)), *_geometry(window, stride)[:2])
 
 
 def unpool_backward(
-    y_grad: Tensor,
-    what: Tensor,
-    where: Tensor,
-    what_grad: Tensor,
-    where_grad: Tensor,
-    window: Sequence[int],
-    stride: Sequence[int],
+    y_grad: Tensor, what: Tensor, where: Tensor, what_grad: Tensor, where_grad: Tensor, window: Ints, stride: Ints
 ) -> None:
-    _unpool_backward(*map(channels_innermost, (y_grad, what, where, what_grad, where_grad)), *window[1:], *stride[1:])
+    tensors = map(channels_innermost, (y_grad, what, where, what_grad, where_grad))
+    _unpool_backward(*tensors, *_geometry(window, stride)[:2])
+
+
+def _geometry(window: Ints, stride: Ints) -> tuple[np.ndarray, tuple[int, ...], np.ndarray]:
+    """Each cell's place in the window (cells, 3), the stride, and each cell's position (axes, cells)."""
+    places = np.indices(window).reshape(3, -1)
+    positions = [np.linspace(-1, 1, k)[place] for k, place in zip(window, places, strict=True) if k > 1]
+    return places.T.copy(), tuple(stride), np.array(positions, np.float32).reshape(-1, places.shape[1])
+
+
+@helper
+def _run(image: Any, r: int, q: int, place: Any, stride: Any) -> Any:
+    """The channels from one cell of the first window on. Unsigned indices into it need no check for wrapping."""
+    return image[r * stride[1] + place[1], q * stride[2] + place[2]][place[0] :]
+
+
+@helper
+def _gather(image: Any, r: int, q: int, places: Any, stride: Any, cells: Any) -> None:
+    for t in range(len(places)):
+        run = _run(image, r, q, places[t], stride)
+        for c in range(cells.shape[1]):
+            cells[t, c] = run[numba.uintp(c * stride[0])]
+
+
+@helper
+def _exp(x: Any) -> Any:
+    """For x <= 0, as 2^n e^r. The C library's exp would keep the loop from being vectorised."""
+    n = np.rint(max(x, float32(-60)) * float32(1 / math.log(2)))
+    r, series = x - n * float32(0.693359375) + n * float32(2.12194440e-4), ONE  # log 2, in two parts
+    for k in range(7, 0, -1):
+        series = ONE + series * r * float32(1 / k)
+    return ZERO if x < float32(-60) else series * np.int32((np.int32(n) + 127) << 23).view(np.float32)
+
+
+@helper
+def _softmax(cells: Any, beta: Any, p: Any, what: Any) -> None:
+    """Fill `p` and `what`, which meanwhile holds the peak and then the partition sum."""
+    count, channels = cells.shape
+    what[:] = -np.inf
+    for t in range(count):
+        for c in range(channels):
+            what[c] = cells[t, c] if cells[t, c] > what[c] else what[c]
+    for t in range(count):
+        for c in range(channels):
+            p[t, c] = _exp(beta * (cells[t, c] - what[c]))
+    what[:] = 0
+    for t in range(count):
+        for c in range(channels):
+            what[c] += p[t, c]
+    for t in range(count):
+        for c in range(channels):
+            p[t, c] /= what[c]
+    _weighted_sum(p, cells, what)
+
+
+@helper
+def _weighted_sum(weights: Any, cells: Any, total: Any) -> None:
+    total[:] = 0
+    for t in range(len(cells)):
+        for c in range(len(total)):
+            total[c] += weights[t, c] * cells[t, c]
 
 
 @threaded
-def _pool(x: Any, what: Any, where: Any, kh: int, kw: int, sh: int, sw: int) -> None:
+def _soft_pool(x: Any, what: Any, where: Any, places: Any, stride: Any, positions: Any, beta: Any) -> None:
     images, rows, columns, channels = what.shape
     for n in numba.prange(images):
+        room = np.empty((2, len(places), channels), np.float32)
+        cells, p = room[0], room[1]
         for r in range(rows):
             for q in range(columns):
-                best, down, across = what[n, r, q], where[n, 0, r, q], where[n, 1, r, q]
-                for c in range(channels):
-                    best[c], down[c], across[c] = -np.inf, -1, -1
-                for i in range(kh):
-                    for j in range(kw):
-                        cell = x[n, r * sh + i, q * sw + j]
-                        u, v = float32((2 * i - kh + 1) / (kh - 1)), float32((2 * j - kw + 1) / (kw - 1))
+                _gather(x[n], r, q, places, stride, cells)
+                _softmax(cells, beta, p, what[n, r, q])
+                for a in range(len(positions)):
+                    mean = where[n, a, r, q]
+                    mean[:] = 0
+                    for t in range(len(places)):
+                        position = positions[a, t]
                         for c in range(channels):
-                            new, old, old_u, old_v = cell[c], best[c], down[c], across[c]
-                            wins = (not new <= old) & (old == old)  # the first NaN wins for good
-                            best[c] = new if wins else old
-                            down[c] = u if wins else old_u
-                            across[c] = v if wins else old_v
-
-
-@numba.njit(cache=True)
-def _split(coordinate: Any, k: int) -> tuple[Any, Any]:
-    """The cell at or below a coordinate, and the share that goes to the next."""
-    half = float32((k - 1) / 2)
-    clamped = -ONE if coordinate < -ONE else ONE if coordinate > ONE else coordinate
-    position = (clamped + ONE) * half
-    nearest = np.rint(position)
-    position = nearest if abs(nearest - position) <= float32(ROUNDING) * half else position
-    below = min(np.floor(position), float32(k - 2))
-    return below, position - below
-
-
-@numba.njit(cache=True)
-def _share(below: Any, fraction: Any, cell: int) -> tuple[Any, Any]:
-    """A cell's interpolation weight, and that weight's slope."""
-    lower, upper = ONE if below == float32(cell) else ZERO, ONE if below == float32(cell - 1) else ZERO
-    return lower * (ONE - fraction) + upper * fraction, upper - lower
+                            mean[c] += p[t, c] * position
 
 
 @threaded
-def _unpool(what: Any, where: Any, y: Any, kh: int, kw: int, sh: int, sw: int) -> None:
+def _soft_pool_backward(
+    what_grad: Any, where_grad: Any, x: Any, x_grad: Any, places: Any, stride: Any, positions: Any, beta: Any
+) -> None:
+    """With `pull = g (x - what) + h . position`, the gradient is `p (g + beta (pull - sum(p pull)))`."""
+    images, rows, columns, channels = what_grad.shape
+    for n in numba.prange(images):
+        x_grad[n] = 0
+        room, mean = np.empty((2, len(places), channels), np.float32), np.empty(channels, np.float32)
+        cells, p = room[0], room[1]
+        for r in range(rows):
+            for q in range(columns):
+                g = what_grad[n, r, q]
+                _gather(x[n], r, q, places, stride, cells)
+                _softmax(cells, beta, p, mean)
+                for t in range(len(places)):
+                    for c in range(channels):
+                        cells[t, c] = g[c] * (cells[t, c] - mean[c])
+                    for a in range(len(positions)):
+                        position = positions[a, t]
+                        for c in range(channels):
+                            cells[t, c] += where_grad[n, a, r, q, c] * position
+                _weighted_sum(p, cells, mean)
+                for t in range(len(places)):
+                    run = _run(x_grad[n], r, q, places[t], stride)
+                    for c in range(channels):
+                        run[numba.uintp(c * stride[0])] += p[t, c] * (g[c] + beta * (cells[t, c] - mean[c]))
+
+
+@threaded
+def _hard_pool(x: Any, what: Any, where: Any, places: Any, stride: Any, positions: Any, beta: Any) -> None:
     images, rows, columns, channels = what.shape
+    for n in numba.prange(images):
+        winner = np.empty(channels, np.uint32)
+        for r in range(rows):
+            for q in range(columns):
+                best = what[n, r, q]
+                best[:], winner[:] = -np.inf, 0
+                for t in range(len(places)):
+                    run = _run(x[n], r, q, places[t], stride)
+                    for c in range(channels):
+                        new, old, earlier = run[numba.uintp(c * stride[0])], best[c], winner[c]
+                        wins = (new > old) | (new != new)
+                        best[c], winner[c] = new if wins else old, np.uint32(t) if wins else earlier
+                for a in range(len(positions)):
+                    for c in range(channels):
+                        where[n, a, r, q, c] = positions[a, winner[c]]
+
+
+@helper
+def _interpolation(where: Any, r: int, q: int, places: Any, shares: Any, slopes: Any) -> None:
+    """For each pooled axis and place along it: the weights, and their slopes by the coordinate."""
+    a = 0
+    for axis in range(3):
+        side = places[-1, axis] + 1
+        if side == 1:
+            continue
+        half = float32((side - 1) / 2)
+        for i in range(side):
+            for c in range(where.shape[3]):
+                coordinate = where[a, r, q, c]
+                position = ((-ONE if coordinate < -ONE else ONE if coordinate > ONE else coordinate) + ONE) * half
+                nearest = np.rint(position)
+                position = nearest if abs(nearest - position) <= float32(ROUNDING) * half else position
+                below = min(np.floor(position), float32(side - 2))
+                lower, upper = float32(below == float32(i)), float32(below == float32(i - 1))
+                shares[axis, i, c] = lower + (upper - lower) * (position - below)
+                slopes[axis, i, c] = (upper - lower) * half if abs(coordinate) <= ONE else ZERO
+        a += 1
+
+
+@threaded
+def _unpool(what: Any, where: Any, y: Any, places: Any, stride: Any) -> None:
+    images, rows, columns, channels = what.shape
+    longest = max(places[-1, 0], places[-1, 1], places[-1, 2]) + 1
     for n in numba.prange(images):
         y[n] = 0
-        room = np.empty((4, channels), np.float32)
-        row, down, column, across = room[0], room[1], room[2], room[3]
+        room = np.ones((2, 3, longest, channels), np.float32)
+        shares = room[0]
         for r in range(rows):
             for q in range(columns):
-                for c in range(channels):
-                    row[c], down[c] = _split(where[n, 0, r, q, c], kh)
-                    column[c], across[c] = _split(where[n, 1, r, q, c], kw)
-                for i in range(kh):
-                    for j in range(kw):
-                        cell = y[n, r * sh + i, q * sw + j]
-                        for c in range(channels):
-                            weight = _share(row[c], down[c], i)[0] * _share(column[c], across[c], j)[0]
-                            cell[c] += what[n, r, q, c] * weight
+                _interpolation(where[n], r, q, places, shares, room[1])
+                for t in range(len(places)):
+                    u, v, w = shares[0, places[t, 0]], shares[1, places[t, 1]], shares[2, places[t, 2]]
+                    run = _run(y[n], r, q, places[t], stride)
+                    for c in range(channels):
+                        run[numba.uintp(c * stride[0])] += what[n, r, q, c] * u[c] * v[c] * w[c]
+
+
+@helper
+def _contract(cells: Any, places: Any, first: Any, second: Any, third: Any, total: Any) -> None:
+    total[:] = 0
+    for t in range(len(places)):
+        u, v, w = first[places[t, 0]], second[places[t, 1]], third[places[t, 2]]
+        for c in range(len(total)):
+            total[c] += cells[t, c] * u[c] * v[c] * w[c]
 
 
 @threaded
 def _unpool_backward(
-    y_grad: Any, what: Any, where: Any, what_grad: Any, where_grad: Any, kh: int, kw: int, sh: int, sw: int
+    y_grad: Any, what: Any, where: Any, what_grad: Any, where_grad: Any, places: Any, stride: Any
 ) -> None:
     images, rows, columns, channels = what.shape
+    longest = max(places[-1, 0], places[-1, 1], places[-1, 2]) + 1
     for n in numba.prange(images):
-        room = np.empty((7, channels), np.float32)
-        row, down, column, across = room[0], room[1], room[2], room[3]
-        total, by_row, by_column = room[4], room[5], room[6]
+        cells, room = np.empty((len(places), channels), np.float32), np.ones((2, 3, longest, channels), np.float32)
         for r in range(rows):
             for q in range(columns):
-                for c in range(channels):
-                    row[c], down[c] = _split(where[n, 0, r, q, c], kh)
-                    column[c], across[c] = _split(where[n, 1, r, q, c], kw)
-                    total[c] = by_row[c] = by_column[c] = 0
-                for i in range(kh):
-                    for j in range(kw):
-                        cell = y_grad[n, r * sh + i, q * sw + j]
+                _interpolation(where[n], r, q, places, room[0], room[1])
+                _gather(y_grad[n], r, q, places, stride, cells)
+                _contract(cells, places, room[0, 0], room[0, 1], room[0, 2], what_grad[n, r, q])
+                a = 0
+                for axis in range(3):
+                    if places[-1, axis]:  # the slopes along this axis, and the weights along the others
+                        u, v, w = room[int(axis == 0), 0], room[int(axis == 1), 1], room[int(axis == 2), 2]
+                        total = where_grad[n, a, r, q]
+                        _contract(cells, places, u, v, w, total)
                         for c in range(channels):
-                            (u, du), (v, dv) = _share(row[c], down[c], i), _share(column[c], across[c], j)
-                            total[c] += cell[c] * u * v
-                            by_row[c] += cell[c] * du * v
-                            by_column[c] += cell[c] * u * dv
-                for c in range(channels):
-                    what_grad[n, r, q, c] = total[c]
-                for axis, (slope, k) in enumerate(((by_row, kh), (by_column, kw))):
-                    for c in range(channels):
-                        gradient = what[n, r, q, c] * slope[c] * float32((k - 1) / 2)
-                        where_grad[n, axis, r, q, c] = gradient if abs(where[n, axis, r, q, c]) <= ONE else ZERO
+                            total[c] *= what[n, r, q, c]
+                        a += 1

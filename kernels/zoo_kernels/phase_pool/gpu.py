@@ -62,7 +62,7 @@ def _disjoint_passes(out: Tensor, pooled: Tensor, window: Ints, stride: Ints) ->
         sums.zero_()
     apart = [s * skip for s, skip in zip(stride, skips, strict=True)]
     for start in product(*map(range, skips)):
-        corner = (..., *(slice(i * s, None) for i, s in zip(start, stride, strict=True)))
+        corner: Any = (..., *(slice(i * s, None) for i, s in zip(start, stride, strict=True)))
         some = (..., *(slice(i, None, skip) for i, skip in zip(start, skips, strict=True)))
         yield sums[corner], corner, some, apart, any(start)
     if sums is not out:
@@ -80,7 +80,7 @@ def _launch(kernel: Any, tensors: Sequence[Tensor], pooled: Tensor, window: Ints
     `SLOTS` says which coordinate of `where` belongs to each axis, or -1 for none.
     """
     large = tensors[0]
-    slots = [sum(k > 1 for k in window[:axis]) if window[axis] > 1 else -1 for axis in range(3)]
+    slots: Ints = [sum(k > 1 for k in window[:axis]) if window[axis] > 1 else -1 for axis in range(3)]
     window, stride, slots, counts = (_by_memory(large, v) for v in (window, stride, slots, pooled.shape[1:]))
     cells = min(triton.next_power_of_2(window[2]), MOST_CELLS)
     run = min(triton.next_power_of_2(counts[2]), LONGEST_RUN)

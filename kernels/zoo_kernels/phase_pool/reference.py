@@ -11,7 +11,7 @@ from .._windows import pooled_size
 
 
 def pool(x: Tensor, window: Sequence[int], stride: Sequence[int], beta: float) -> tuple[Tensor, Tensor]:
-    what, where = _hard(x, window, stride) if beta == math.inf else _soft(x, window, stride, beta)
+    what, where = _hard(x, tuple(window), tuple(stride)) if beta == math.inf else _soft(x, window, stride, beta)
     if not where:
         return what.to(x.dtype), x.new_zeros(len(what), 0, *what.shape[1:])
     channels_last = torch.stack([coordinate.to(x.dtype).movedim(1, -1) for coordinate in where], 1)
@@ -62,7 +62,7 @@ def _soft(x: Tensor, window: Sequence[int], stride: Sequence[int], beta: float) 
     return what, where
 
 
-def _hard(x: Tensor, window: Sequence[int], stride: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
+def _hard(x: Tensor, window: tuple[int, ...], stride: tuple[int, ...]) -> tuple[Tensor, list[Tensor]]:
     with torch.autocast(x.device.type, enabled=False):
         if window[0] == stride[0] == 1:
             what, index = F.max_pool2d(x, window[1:], stride[1:], return_indices=True)
