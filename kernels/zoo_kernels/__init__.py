@@ -2,7 +2,18 @@
 
 from .batch_norm_relu import batch_norm_relu
 from .conv3x3 import conv3x3
+from .group_l2_pool import group_l2_pool
+from .memory import memory_hops, memory_read
 from .phase_pool import phase_pool, phase_unpool
 from .sparse_encode import sparse_encode
 
-__all__ = ["batch_norm_relu", "conv3x3", "phase_pool", "phase_unpool", "sparse_encode"]
+__all__ = [
+    "batch_norm_relu",
+    "conv3x3",
+    "group_l2_pool",
+    "memory_hops",
+    "memory_read",
+    "phase_pool",
+    "phase_unpool",
+    "sparse_encode",
+]

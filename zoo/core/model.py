@@ -55,6 +55,10 @@ class Model(nn.Module):
         """The results on the test split, the headline first."""
         raise NotImplementedError
 
+    def sample_outputs(self) -> tuple[float, ...]:
+        """A few outputs for a fixed input, which are recorded with the weights."""
+        raise NotImplementedError
+
     def figure(self, inputs: Any = ()) -> "Figure":
         """The picture that explains the model, of the inputs or of its own samples."""
         raise NotImplementedError

@@ -32,6 +32,7 @@ class Measurement:
     split: str
     results: dict[str, float]  # the headline first
     published: Published | None = None
+    sample_outputs: tuple[float, ...] = ()  # show that a later release still computes the same
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,13 @@ from zoo.core.settings import check_range
 class Augmentation:
     flip: bool = False  # off unless asked: a mirrored digit or arrow is another class
     least_area: float = 0.6  # of an image that a random crop keeps
+    stretch: float = 0.28  # the largest change of aspect ratio, as a logarithm
     shift: float = 0.06  # how far a crop may pass the edge, as a share of the side
     strong_share: float = 0.5  # of the labelled images that get the strong view
     cutout: float = 0.5  # the largest side of the strong view's grey square, as a share
 
     def __post_init__(self) -> None:
-        check_range(self, 0, 1, "shift", "strong_share", "cutout")
+        check_range(self, 0, 1, "stretch", "shift", "strong_share", "cutout")
         check_range(self, 0.01, 1, "least_area")
 
     def __call__(self, pixels: Tensor, size: int, strong_share: float) -> Tensor:
@@ -35,7 +36,7 @@ class Augmentation:
         return views
 
     def _crops(self, n: int) -> Tensor:
-        area, aspect = _uniform(self.least_area, 1, n, 1), _uniform(-0.14, 0.14, n, 1)
+        area, aspect = _uniform(self.least_area, 1, n, 1), _uniform(-self.stretch / 2, self.stretch / 2, n, 1)
         sides = (area.sqrt() * torch.cat([aspect, -aspect], 1).exp()).clamp(max=1)
         centres = _uniform(-1, 1, n, 2) * (1 - sides + 2 * self.shift)
         if self.flip:

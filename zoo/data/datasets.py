@@ -54,7 +54,7 @@ class Images:
         return Images(self.pixels, torch.tensor([*numbers, NO_LABEL])[self.labels], tuple(names))
 
     def checksum(self) -> int:
-        return zlib.crc32(self.pixels.numpy(), zlib.crc32(self.labels.numpy()))
+        return zlib.crc32(self.pixels.numpy().data, zlib.crc32(self.labels.numpy().tobytes()))
 
 
 def locate(data: Source | None, dataset: Dataset | None) -> Source:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from accelerate import Accelerator
@@ -87,7 +87,7 @@ def fit(
             bar.set_postfix(losses, refresh=False)
             report({f"loss/{name}": value for name, value in losses.items()}, done)
             if validate and validating and accelerator.is_main_process:
-                scores = validate(trainer.average)
+                scores = validate(cast(M, trainer.average))
                 log.info("step %d: %s", done, ", ".join(f"{name} {x:.2f}" for name, x in scores.items()))
                 report({f"validation/{name}": value for name, value in scores.items()}, done)
                 if (score := next(iter(scores.values()))) >= best["score"]:

@@ -56,11 +56,11 @@ def orthogonalise(matrix: Tensor, steps: int = 4) -> Tensor:
     matrix = matrix / matrix.norm().clamp(min=1e-20)
     gram = matrix @ matrix.T
     scale = gram.norm().clamp(min=1e-20)  # bounds the largest eigenvalue more tightly than the trace
-    gram, product = gram / scale, None
+    gram, product = gram / scale, scale.rsqrt()
     for step in range(steps):
         factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
         factor.diagonal().add_(3.4445)
-        product = factor * scale.rsqrt() if product is None else factor @ product
+        product = factor @ product if step else factor * product
         if step < steps - 1:
             gram = factor @ gram @ factor
     return product @ matrix

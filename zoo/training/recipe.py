@@ -32,7 +32,7 @@ class Fitted(NamedTuple):
     protocol: str  # what was done, in a sentence or two for the card
     on_dataset: bool  # whether the data was the recipe's own
     split: str  # the one that `score` reads
-    score: Callable[[Model], dict[str, float]]
+    score: Callable[[Any], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,9 @@ def train(
         if is_first_process():
             published = recipe.published if on_dataset and split == "test" else None
             results = score(model)
-            measurement = Measurement(model.digest(), _command(base, recipe), protocol, split, results, published)
+            measurement = Measurement(
+                model.digest(), _command(base, recipe), protocol, split, results, published, model.sample_outputs()
+            )
             model.record = Record(recipe.dataset, recipe.limits, measurement)
             if not on_dataset:
                 model.record = Record(measurement=measurement)

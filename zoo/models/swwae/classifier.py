@@ -46,8 +46,9 @@ class ImageClassifier(Model):
         several = isinstance(images, Iterable) and not isinstance(images, str | bytes)
         if isinstance(images, np.ndarray | Tensor):
             several = images.ndim == 4
+        sources: Any = images if several else [images]
         rankings = []
-        for number, result in enumerate(self._rank(images if several else [images], top)):  # type: ignore[arg-type]
+        for number, result in enumerate(self._rank(sources, top)):
             if isinstance(result, ZooError):
                 if not several:
                     raise result

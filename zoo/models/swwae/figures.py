@@ -34,8 +34,8 @@ def what_and_where(model: SWWAE, inputs: Sequence[ImageInput]) -> Figure:
     axes = figure.subplots(len(images), len(columns), squeeze=False)
     for column, (title, shown) in zip(axes.T, columns.items(), strict=True):
         column[0].set_title(title, fontsize=11)
-        for axis, image in zip(column, shown.float().cpu(), strict=True):
-            axis.imshow(image.permute(1, 2, 0), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+        for axis, image in zip(column, shown.float().cpu().numpy(), strict=True):
+            axis.imshow(image.transpose(1, 2, 0), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
             axis.set(xticks=[], yticks=[])
     for row, (best,) in enumerate(model.predict(images, top=1)):
         axes[row, 0].set_xlabel(f"{best['label']} {best['score']:.0%}", parse_math=False)

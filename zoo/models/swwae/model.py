@@ -151,6 +151,16 @@ class SWWAE(ImageClassifier):
                 x = estimates[i] = self.decoder[str(i)](x)
         return estimates
 
+    def sample_outputs(self) -> tuple[float, ...]:
+        side = self.config.image_size
+        waves = torch.arange(side * side * self.config.channels) ** 2 // 7 % 256
+        with self.inference():
+            pixels = self.as_input(waves.view(1, side, side, -1))
+            scores = self.scores(pixels, torch.zeros(1, device=self.device))
+            return tuple(
+                round(x, 4) for x in [*self(pixels)[0, :10].tolist(), *scores.get("psnr", pixels[:0]).tolist()]
+            )
+
     def figure(self, inputs: Sequence[ImageInput] = ()) -> "Figure":
         from .figures import what_and_where
 

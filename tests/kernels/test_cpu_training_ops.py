@@ -1,0 +1,63 @@
+"""The ops that stand in for PyTorch's own in compiled CPU code."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from kernel_checks import LAYOUTS, assert_near, outputs_and_gradients
+from zoo_kernels import batch_norm_relu, conv3x3
+
+
+@pytest.fixture
+def as_if_compiling(monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+
+
+@pytest.fixture(params=[1, 2])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@given(
+    st.tuples(st.integers(32, 70), st.sampled_from([16, 24]), st.integers(3, 13), st.integers(3, 13)),
+    st.sampled_from([16, 40]),
+    st.sampled_from(list(LAYOUTS)),
+)
+def test_winograd_is_a_convolution(as_if_compiling, threads, shape, filters, layout):
+    inputs = LAYOUTS[layout](torch.randn(shape)), torch.randn(filters, shape[1], 3, 3), torch.randn(filters)
+    assert "winograd" in conv3x3(inputs[0], inputs[1].clone().requires_grad_()).grad_fn.name()
+    expected = outputs_and_gradients(lambda *x: F.conv2d(*x, padding=1), *inputs)
+    for ours, theirs in zip(outputs_and_gradients(conv3x3, *inputs), expected, strict=True):
+        assert_close(ours, theirs, rtol=0, atol=1e-4 * theirs.abs().max().item())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shortcut", [False, True])
+def test_batch_norm_relu_is_its_parts(as_if_compiling, threads, layout, shortcut):
+    norm = torch.nn.BatchNorm2d(11)
+    for parameter in norm.parameters():
+        torch.nn.init.normal_(parameter)
+    exact = deepcopy(norm).double()
+    inputs = [LAYOUTS[layout](torch.randn(3, 11, 4, 5) + offset) for offset in (30, 0)[: 1 + shortcut]]
+    results = []
+    for module, dtype in ((norm, torch.float32), (exact, torch.float64)):
+        leaves = [x.to(dtype, copy=True).requires_grad_() for x in inputs]
+        y = batch_norm_relu(leaves[0], module, *leaves[1:])
+        assert ("batch_norm_relu" in y.grad_fn.name()) == (module is norm)
+        results.append([y, *torch.autograd.grad(y.sin().sum(), [*leaves, *module.parameters()]), *module.buffers()])
+    for ours, theirs in zip(*results, strict=True):
+        assert_near(ours, theirs)
+
+
+def test_opcheck():
+    x, weight, scale = (torch.randn(shape, requires_grad=True) for shape in [(2, 8, 5, 5), (8, 8, 3, 3), (8,)])
+    torch.library.opcheck(torch.ops.zoo_kernels.winograd, (x, weight))
+    torch.library.opcheck(torch.ops.zoo_kernels.batch_norm_relu, (x, None, scale, scale.detach(), 1e-5))
