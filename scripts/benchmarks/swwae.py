@@ -1,0 +1,120 @@
+"""The flagship's training step and prediction, beside the same network written plainly."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+import zoo
+from zoo.data.images import SAMPLES
+from zoo.models.swwae.layers import Activation, Convolution, Residual, WhatWhere
+from zoo.models.swwae.model import SWWAE
+from zoo.models.swwae.recipes import STL10
+from zoo.training.optimizers import build_optimizers
+from zoo.training.trainer import Trainer
+
+from .harness import Case, Work, assert_agree, compiled
+
+
+def cases(device: torch.device) -> Iterator[Case]:
+    for batch, size in [(128, 64), (128, 96), (24, 72)]:
+        yield Case("training", f"batch {batch}, {size}x{size}", partial(training_step, device, batch, size))
+    yield Case("cold start", "`zoo list`", partial(command, "list"))
+    yield Case(
+        "cold start", "`zoo predict`, one photo", partial(command, "predict", "swwae-stl10", SAMPLES / "cat.jpg")
+    )
+
+
+class Plain(nn.Module):
+    """The same weights and the same objective, on PyTorch's own ops."""
+
+    def __init__(self, model: SWWAE) -> None:
+        super().__init__()
+        self.model = deepcopy(model)
+
+    def apply_layer(self, layer: nn.Module, x: Tensor) -> Tensor:
+        if isinstance(layer, Convolution):
+            return F.conv2d(x, layer.weight, layer.bias, padding=1)
+        if isinstance(layer, Activation):
+            return F.relu(layer.norm(x), inplace=True)
+        inner = self.apply_layer(layer[1], self.apply_layer(layer[0], x))
+        return F.relu(x + layer[3].norm(self.apply_layer(layer[2], inner))) if isinstance(layer, Residual) else inner
+
+    def forward(self, pixels: Tensor, labels: Tensor) -> Tensor:
+        model, config = self.model, self.model.config
+        x, inputs, switches = (pixels - model.mean) / model.std, [], []
+        for layer in model.encoder:
+            inputs.append(x)
+            if isinstance(layer, WhatWhere):
+                x, where = F.max_pool2d(x, 2, ceil_mode=True, return_indices=True)
+                switches.append(where)
+            else:
+                x = self.apply_layer(layer, x)
+        loss = F.cross_entropy(model.head(x), labels, label_smoothing=config.label_smoothing)
+        n = round(config.decoded_share * len(x))
+        x = x[:n]
+        for i, layer in reversed(list(enumerate(model.encoder))):
+            if isinstance(layer, WhatWhere):
+                x = F.max_unpool2d(x, switches.pop()[:n], 2, output_size=inputs[i].shape[2:])
+            elif isinstance(layer, Convolution):
+                x = self.apply_layer(model.decoder[str(i)], x)
+                weight = config.intermediate_weight if i else config.reconstruction_weight
+                loss = loss + weight * F.mse_loss(x, inputs[i][:n])
+        return loss
+
+
+def training_step(device: torch.device, batch: int, size: int) -> Work:
+    """Forward, backward and the recipe's optimisers; ours also keeps its moving average."""
+    model = SWWAE(STL10.config).to(device)
+    pixels, labels = torch.rand(batch, 3, size, size, device=device), torch.randint(10, (batch,), device=device)
+    training = replace(STL10.training, compile=True)
+    on_gpu = device.type == "cuda"
+
+    def peer(layout: torch.memory_format, wrap: Callable[..., nn.Module] = lambda x: x) -> Callable[[], Tensor]:
+        plain = Plain(model).to(memory_format=layout)
+        optimizers, objective = build_optimizers(plain, training), wrap(plain)
+        x = pixels.contiguous(memory_format=layout)
+
+        def step() -> Tensor:
+            with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
+                loss = objective(x, labels)
+            loss.backward()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+            return loss.detach()
+
+        return step
+
+    peers = {"eager": peer(torch.contiguous_format), "eager, channels-last": peer(torch.channels_last)}
+    if (batch, size) == (128, 64):  # minutes to compile, so at one size only
+        peers["compiled, channels-last"] = peer(torch.channels_last, partial(compiled, device=device))
+    model.to(memory_format=torch.channels_last)
+    accelerator = Accelerator(cpu=not on_gpu, mixed_precision="bf16" if on_gpu else "no", device_placement=False)
+    trainer = Trainer(model, build_optimizers(model, training), training, accelerator)
+    views = {"pixels": pixels.contiguous(memory_format=torch.channels_last), "labels": labels}
+    return Work(
+        lambda: sum(trainer.step(views).values()), peers, partial(assert_agree, tolerance=0.02 if on_gpu else 1e-4)
+    )
+
+
+def command(*arguments: object) -> Work:
+    def run(*words: object) -> str:
+        return subprocess.check_output([sys.executable, *map(str, words)], text=True)
+
+    def check(output: str, _: str) -> None:
+        assert (": cat " if "predict" in arguments else zoo.list_models()[0]) in output, output
+
+    return Work(
+        partial(run, "-m", "zoo", *arguments),
+        {"`import torch`": partial(run, "-c", "import torch")},
+        check,
+        in_process=False,
+    )
