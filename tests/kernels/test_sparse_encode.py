@@ -60,7 +60,9 @@ def threads(count):
 
 @pytest.mark.parametrize("method", ["auto", *LASSO])
 @pytest.mark.parametrize("positive", [False, True])
-def test_equals_scikit_learn(method, positive):
+def test_equals_scikit_learn(monkeypatch, method, positive):
+    if positive:  # the plain steps, which a CPU otherwise never takes
+        monkeypatch.setattr(cpu, "Proximal", reference.Proximal)
     x, dictionary = problem(9, 12, 20, dtype=torch.float64)
     z = sparse_encode(x, dictionary, 0.15, method=method, positive=positive, tol=1e-11)
     assert_close(z, scikit_learn(x, dictionary, algorithm="lasso_cd", alpha=0.15, positive=positive), atol=1e-6, rtol=0)
@@ -93,8 +95,9 @@ def test_groups(device, groups, positive, method):
     ("shape", "options"),
     [
         ((17, 64, 200), {}),
-        ((3, 20, 300), {}),
-        ((17, 70, 130), {"tol": 1e-5}),
+        pytest.param((3, 20, 300), {}, marks=pytest.mark.slow),
+        pytest.param((17, 70, 130), {"tol": 1e-5}, marks=pytest.mark.slow),
+        ((17, 130, 48), {}),
         ((2, 130, 129), {"groups": 3, "positive": True}),
     ],
 )
@@ -124,7 +127,9 @@ def textbook(x, dictionary, alpha, method, steps, z):
     ("method", "steps", "n", "m"),
     [("ista", 3, 9, 14), ("fista", 0, 9, 14), ("fista", 35, 9, 14), ("fista", 35, 130, 40), ("cd", 7, 9, 14)],
 )
-def test_tol_zero_takes_exactly_the_textbook_steps(device, method, steps, n, m):
+def test_tol_zero_takes_exactly_the_textbook_steps(device, monkeypatch, method, steps, n, m):
+    if n == 130:
+        monkeypatch.setattr(cpu, "Proximal", reference.Proximal)
     x, dictionary = problem(2, n, m, dtype=torch.float64)
     dictionary *= 1 if method == "cd" else torch.linspace(0.3, 2, m)[:, None]
     init = 0.1 * problem(2, m, 0, dtype=torch.float64, seed=1)[0]

@@ -1,4 +1,4 @@
-"""Runs the Numba solvers on blocks of signals, one thread a block."""
+"""The solvers whose iterations run in Numba."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +10,9 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from . import active_set
+from . import active_set, proximal, reference
 from .simd import LANES
-from .solver import Problem, Solver
+from .solver import Problem, Solver, State
 from .support import empty_support
 
 MAX_GRAM_BYTES = 2**30
@@ -80,3 +80,18 @@ class ActiveSet(Solver):
             retried, converged[again] = ActiveSet(precise)(x[again].double(), alpha[again].double(), init)
             codes[again] = retried.float()
         return codes, converged
+
+
+class Proximal(reference.Proximal):
+    """The products stay with PyTorch, whose threads do most of the work."""
+
+    def advance(self, state: State, steps: int) -> None:
+        problem, x, v = self.problem, state["x"], state["v"]
+        residual, y = torch.empty_like(x), torch.empty_like(v)
+        arrays = [
+            tensor.numpy() for tensor in (state["z"], v, state["t"], y, state["alpha"], self.step * problem.penalty)
+        ]
+        for _ in range(steps):
+            torch.addmm(x, v, problem.atoms, alpha=-1, out=residual)
+            torch.addmm(v, residual, problem.atoms.T, alpha=self.step, out=y)
+            proximal.step(*arrays, problem.positive, problem.method == "fista")

@@ -48,10 +48,13 @@ def _choose_solver(problem: Problem) -> Solver:
 
         if len(atoms) <= gpu.MAX_DESCENT_ATOMS:
             return gpu.CoordinateDescent(problem)
-    if (active_set and problem.method == "cd") or (numba and problem.method == "omp"):
+    if numba:
         from . import cpu
 
-        return cpu.ActiveSet(problem)
+        if problem.method in ("ista", "fista"):
+            return cpu.Proximal(problem)
+        if problem.method == "omp" or (problem.method == "cd" and active_set):
+            return cpu.ActiveSet(problem)
     return reference.SOLVERS[problem.method](problem)
 
 
