@@ -31,6 +31,29 @@ def _descend(atoms: np.ndarray, pull: np.ndarray, usage: np.ndarray, least: floa
                 pull[later, i] -= weight * move[i]
 
 
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _add_products(usage: np.ndarray, target: np.ndarray, z: np.ndarray, x: np.ndarray) -> None:
+    support = np.empty(z.shape[1], np.uintp)
+    for signal in range(len(z)):
+        code, size = z[signal], 0
+        for k in range(len(code)):
+            support[size] = k
+            size += code[k] != 0
+        for k in support[:size]:
+            weight = code[k]
+            for j in range(size):
+                usage[k, support[j]] += weight * code[support[j]]
+            for i in range(x.shape[1]):
+                target[k, i] += weight * x[signal, i]
+
+
+def add_statistics(usage: Tensor, target: Tensor, kept: float, z: Tensor, x: Tensor) -> None:
+    """Scale the sums by `kept`, then add `z.T @ z` and `z.T @ x`, skipping the zeros of `z`."""
+    _add_products(
+        usage.mul_(kept).numpy(), target.mul_(kept).numpy(), z.numpy(force=True), x.contiguous().numpy(force=True)
+    )
+
+
 def random_atoms(x: Tensor, count: int, positive: bool, rng: np.random.RandomState) -> Tensor:
     """Unit atoms from random signals, with a little noise so that no two are equal."""
     signals = x[rng.choice(len(x), count, replace=count > len(x))].cpu().double()

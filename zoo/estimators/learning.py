@@ -9,10 +9,11 @@ from sklearn import decomposition
 from sklearn.utils import check_random_state
 from torch import Tensor
 
-from .atoms import random_atoms, update_atoms
+from .atoms import add_statistics, random_atoms, update_atoms
 from .coding import Coder, as_matrix, like_input
 
-FORGETTING = 4  # step t weighs t**FORGETTING in the running statistics, as early codes are out of date
+FORGETTING = 5  # step t weighs up to t**FORGETTING in the running statistics, as early codes are out of date
+SIGNALS_PER_ATOM = 5  # but the statistics keep about this many signals for each atom
 _ARRAY = [np.ndarray, Tensor, None]
 
 
@@ -85,11 +86,8 @@ class MiniBatchDictionaryLearning(Learner, decomposition.MiniBatchDictionaryLear
 
     def _start(self, x: Tensor) -> Tensor:
         self._rng, count = check_random_state(self.random_state), self.n_components or x.shape[1]
-        self._usage, self._target, self.n_steps_ = (
-            x.new_zeros(count, count),
-            x.new_zeros(count, x.shape[1]),
-            0,
-        )
+        self._usage, self._target = (torch.zeros(count, size, dtype=x.dtype) for size in (count, x.shape[1]))
+        self.n_steps_ = self._seen = 0
         if self.dict_init is None:
             return random_atoms(x, count, self.positive_dict, self._rng)
         return self._given_atoms(x, self.dict_init)
@@ -98,9 +96,9 @@ class MiniBatchDictionaryLearning(Learner, decomposition.MiniBatchDictionaryLear
         """The new atoms, and the batch's mean cost under the old ones."""
         z = self._codes(batch, atoms)
         self.n_steps_ += 1
-        kept = (1 - 1 / self.n_steps_) ** FORGETTING
-        self._usage.addmm_(z.T, z, beta=kept)
-        self._target.addmm_(z.T, batch, beta=kept)
+        self._seen += len(batch)
+        forgetting = min(FORGETTING, self._seen / (SIGNALS_PER_ATOM * len(atoms)))
+        add_statistics(self._usage, self._target, (1 - 1 / self.n_steps_) ** forgetting, z, batch)
         new, _ = update_atoms(atoms, self._usage, self._target, batch, self.positive_dict, self._rng)
         return new, self._cost(batch, z, atoms) / len(batch)
 
@@ -134,7 +132,7 @@ class MiniBatchDictionaryLearning(Learner, decomposition.MiniBatchDictionaryLear
         started = hasattr(self, "components_")
         x = self._training_signals(X, reset=not started)
         if started:
-            x = x.to(self._usage)
+            x = x.to(self._usage.dtype)
         atoms = as_matrix(self.components_, "components_", like=x) if started else self._start(x)
         self.components_ = like_input(self._step(x, atoms)[0], X)
         return self
