@@ -1,16 +1,16 @@
 """The `zoo` command. Torch is imported only by the commands that need it."""
 
+import gc
 import json
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer import Argument, Option
+import click
 
 import zoo
 from zoo import ZooError, writers
@@ -19,22 +19,23 @@ from zoo.core.files import CONFIG, write_atomically
 from zoo.core.manifest import read_manifest
 
 log = logging.getLogger("zoo")
-app = typer.Typer(
-    help="Trained models from Yann LeCun's 'Obstacles on the path to AI'.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
 
-ModelName = Annotated[str, Argument(metavar="MODEL", help="A bundled name, a folder or a Hub id.")]
-Data = Annotated[str | None, Option(help="A folder or a Hub dataset id; by default the recipe's dataset.")]
-Device = Annotated[str | None, Option(help="Such as cpu or cuda:1; by default the best that there is.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+device_option = click.option("--device", help="Such as cpu or cuda:1; by default the best that there is.")
+data_option = click.option("--data", help="A folder or a Hub dataset id; by default the recipe's dataset.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group("zoo", context_settings={"help_option_names": ["-h", "--help"]})
+def app() -> None:
+    """Trained models from Yann LeCun's "Obstacles on the path to AI".
+
+    A MODEL is a bundled name, a folder or a Hub id.
+    """
 
 
 @app.command("list")
-def list_models(as_json: Json = False) -> None:
+@json_option
+def list_models(as_json: bool) -> None:
     """List the pretrained models."""
     rows: list[dict[str, Any]] = []
     for name, folder in registry.bundled().items():
@@ -51,14 +52,16 @@ def list_models(as_json: Json = False) -> None:
 
 
 @app.command()
-def predict(
-    model: ModelName,
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files or folders.")],
-    output: Annotated[Path | None, Option(help="Write to this .json or .txt file.")] = None,
-    device: Device = None,
-    as_json: Json = False,
-) -> None:
-    """Run a model on inputs. One that cannot be read is named, and the exit status is then 1."""
+@click.argument("model")
+@click.argument("inputs", nargs=-1, required=True)
+@click.option("--output", type=Path, help="Write to this .json or .txt file.")
+@device_option
+@json_option
+def predict(model: str, inputs: Sequence[str], output: Path | None, device: str | None, as_json: bool) -> None:
+    """Run a model on files or folders.
+
+    An input that cannot be read is named, the rest go on, and the exit status is 1.
+    """
     if output:
         _check_output(output, inputs, ".json", ".txt")
     results, failed = zoo.from_pretrained(model, device=device).predict_arguments(inputs), 0
@@ -76,50 +79,52 @@ def predict(
         out = stack.enter_context(write_atomically(output, "w")) if output else sys.stdout
         writers.write_rankings(successes(), out, as_json or (output is not None and output.suffix.lower() == ".json"))
     if failed:
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
-@app.command()
+@app.command(epilog=f"Recipes: {', '.join(registry.entries('recipe'))}.")
+@click.argument("recipe")
+@data_option
+@click.option("--output", type=Path, help="The model's folder; by default runs/RECIPE.")
+@click.option("--steps", type=int, help="Short for --set steps=N.")
+@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a setting of the recipe.")
+@click.option("--overwrite", is_flag=True, help="Replace a model or another run in the folder.")
+@click.option("--tensorboard", is_flag=True, help="Log to OUTPUT/tensorboard.")
+@device_option
+@json_option
 def train(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help=f"One of: {', '.join(registry.entries('recipe'))}.")],
-    data: Data = None,
-    output: Annotated[Path | None, Option(help="The model's folder; by default runs/RECIPE.")] = None,
-    steps: Annotated[int | None, Option(help="Short for --set steps=N.")] = None,
-    changes: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace what the folder holds.")] = False,
-    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to OUTPUT/tensorboard.")] = False,
-    device: Device = None,
-    as_json: Json = False,
+    recipe: str, output: Path | None, steps: int | None, changes: Sequence[str], as_json: bool, **options: Any
 ) -> None:
     """Train a model. After an interruption, the same command resumes."""
-    settings = dict(map(_setting, changes or [])) | ({} if steps is None else {"steps": steps})
+    settings = dict(map(_setting, changes)) | ({} if steps is None else {"steps": steps})
     registry.resolve("recipe", recipe).with_settings(settings)  # so that no key is taken for another argument
     output = output or Path("runs", recipe)
-    model = zoo.train(
-        recipe, data, output=output, device=device, overwrite=overwrite, tensorboard=tensorboard, **settings
-    )
+    model = zoo.train(recipe, output=output, **options, **settings)
     if measured := model.measurement:  # of several processes, the first has it
         log.info("saved %s; on the %s split:", output, measured.split)
         writers.write_results(measured.results, model.metrics, as_json)
 
 
 @app.command("eval")
-def evaluate(model: ModelName, data: Data = None, device: Device = None, as_json: Json = False) -> None:
+@click.argument("model")
+@data_option
+@device_option
+@json_option
+def evaluate(model: str, data: str | None, device: str | None, as_json: bool) -> None:
     """Score a model on a test split."""
     loaded = zoo.from_pretrained(model, device=device)
     writers.write_results(loaded.evaluate(data), loaded.metrics, as_json)
 
 
 @app.command()
-def show(
-    model: ModelName,
-    inputs: Annotated[list[str] | None, Argument(metavar="[INPUT...]", help="By default, samples.")] = None,
-    output: Annotated[Path, Option(help="A .png, .jpg, .svg or .pdf file.")] = Path("figure.png"),
-    device: Device = None,
-) -> None:
-    """Draw the picture that explains a model."""
-    _check_output(output, inputs or [], ".png", ".jpg", ".jpeg", ".svg", ".pdf")
-    figure = zoo.from_pretrained(model, device=device).figure(inputs or [])
+@click.argument("model")
+@click.argument("inputs", nargs=-1)
+@click.option("--output", type=Path, default="figure.png", show_default=True, help="A .png, .jpg, .svg or .pdf file.")
+@device_option
+def show(model: str, inputs: Sequence[str], output: Path, device: str | None) -> None:
+    """Draw the picture that explains a model, of the inputs or of its samples."""
+    _check_output(output, inputs, ".png", ".jpg", ".jpeg", ".svg", ".pdf")
+    figure = zoo.from_pretrained(model, device=device).figure(inputs)
     with write_atomically(output) as file:
         figure.savefig(file, format=output.suffix[1:].lower())
     log.info("saved %s", output)
@@ -135,7 +140,7 @@ def _setting(change: str) -> tuple[str, Any]:
         return key, value
 
 
-def _check_output(output: Path, inputs: list[str], *suffixes: str) -> None:
+def _check_output(output: Path, inputs: Sequence[str], *suffixes: str) -> None:
     if output.suffix.lower() not in suffixes:
         raise ZooError(f"--output must end in one of {', '.join(suffixes)}, got {output}")
     if any(output.resolve() == Path(given).resolve() for given in inputs):
@@ -155,8 +160,18 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     warnings.showwarning = lambda message, *_, **__: log.warning("warning: %s", message)
+    gc.set_threshold(100_000)  # importing torch makes no garbage, and would be searched for it again and again
     try:
-        app()
+        status = app(prog_name="zoo", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        log.error("error: %s", error.format_message())
+        status = error.exit_code
+    except click.Abort:  # Ctrl-C
+        status = 130
     except (ZooError, OSError) as error:
         log.error("error: %s", error)
-        sys.exit(1)
+        status = 1
+    sys.exit(status)

@@ -1,12 +1,23 @@
 """The choice between an op's Triton kernels and its PyTorch path."""
 
+import os
+import shutil
+import sysconfig
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
+
+def _triton_can_launch() -> bool:
+    """Triton builds its launchers with a C compiler, against Python's headers."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return bool(find_spec("triton") and compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()
+
+
 # The tests add "cpu", so that Triton's interpreter runs the kernels behind the public functions.
-TRITON_DEVICES = {"cuda"} if find_spec("triton") else set()
+TRITON_DEVICES = {"cuda"} if _triton_can_launch() else set()
 TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 

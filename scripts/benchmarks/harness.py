@@ -3,7 +3,6 @@
 import ctypes
 import math
 import platform
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 OURS, LIMIT = "ours", "limit"
@@ -44,7 +44,8 @@ class Work:
     flops: float = 0
     dtype: torch.dtype = torch.float32  # of the FLOPs
     scales: dict[str, float] = field(default_factory=dict)  # for a peer timed on 1/n of the work, n
-    in_process: bool = True  # if not, memory is not measured
+    own_peak: Callable[[Any], float] | None = None  # for runners in another process: megabytes, from an output
+    once: bool = False  # for minutes of work with nothing to warm up: the checked call is the one sample
     note: str = ""
 
 
@@ -83,33 +84,38 @@ def measure(case: Case, device: torch.device) -> Iterator[dict[str, Any]]:
     torch.manual_seed(0)
     work = case.build()
     runners = {OURS: work.ours, **work.peers}
-    expected = _copy(work.ours())
-    for name, peer in work.peers.items():
+    outputs, samples = {}, {}
+    for name, runner in runners.items():
+        start = time.perf_counter()
+        outputs[name] = _copy(runner())
+        samples[name] = [time.perf_counter() - start] if work.once else []
+    for name in work.peers:
         try:
-            work.check(expected, peer())
+            work.check(outputs[OURS], outputs[name])
         except AssertionError as error:
             raise AssertionError(f"{case.name}: ours and {name} disagree: {error}") from error
-    del expected
 
     peaks, first = {}, {}
     for name, runner in runners.items():
-        peaks[name], first[name] = _peak_megabytes(runner, device)
-    samples: dict[str, list[float]] = {name: [] for name in runners}
-    for turn in range(MOST_ROUNDS):
+        peaks[name], first[name] = (
+            (work.own_peak(outputs[name]), SHORTEST_SAMPLE) if work.own_peak else _peak_megabytes(runner, device)
+        )
+    del outputs
+    for turn in range(0 if work.once else MOST_ROUNDS):
         for name, runner in runners.items():
             if turn < LEAST_ROUNDS or sum(samples[name]) < SECONDS:
                 samples[name].append(_seconds(runner, device, math.ceil(SHORTEST_SAMPLE / first[name])))
 
     def row(runner: str, seconds: list[float]) -> dict[str, Any]:
-        low, _, _, high = statistics.quantiles(seconds, n=5, method="inclusive")
-        times = {"median_ms": statistics.median(seconds), "p20_ms": low, "p80_ms": high}
+        low, median, high = np.quantile(seconds, [0.2, 0.5, 0.8])
+        times = {"median_ms": median, "p20_ms": low, "p80_ms": high}
         scale = 1e3 * work.scales.get(runner, 1)
         return {
             "table": case.table,
             "case": case.name,
             "runner": runner,
             **{key: f"{scale * value:.5g}" for key, value in times.items()},
-            "peak_mb": f"{peaks[runner]:.0f}" if work.in_process and runner in peaks else "",
+            "peak_mb": f"{peaks[runner]:.0f}" if runner in peaks else "",
             "note": work.note if runner == OURS else "",
             **environment(device),
         }
@@ -117,7 +123,7 @@ def measure(case: Case, device: torch.device) -> Iterator[dict[str, Any]]:
     yield from (row(name, seconds) for name, seconds in samples.items())
     if work.least_bytes or work.flops:
         limit = max(work.least_bytes / _copy_rate(device), work.flops / _matmul_rate(device, work.dtype))
-        yield row(LIMIT, [limit, limit])
+        yield row(LIMIT, [limit])
 
 
 @cache

@@ -1,7 +1,5 @@
-"""The flagship's training step and prediction, beside the same network written plainly."""
+"""The flagship's training step, beside the same network written plainly."""
 
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
@@ -12,8 +10,6 @@ import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-import zoo
-from zoo.data.images import SAMPLES
 from zoo.models.swwae.layers import Activation, Convolution, Residual, WhatWhere
 from zoo.models.swwae.model import SWWAE
 from zoo.models.swwae.recipes import STL10
@@ -26,10 +22,6 @@ from .harness import Case, Work, assert_agree, compiled
 def cases(device: torch.device) -> Iterator[Case]:
     for batch, size in [(128, 64), (128, 96), (24, 72)]:
         yield Case("training", f"batch {batch}, {size}x{size}", partial(training_step, device, batch, size))
-    yield Case("cold start", "`zoo list`", partial(command, "list"))
-    yield Case(
-        "cold start", "`zoo predict`, one photo", partial(command, "predict", "swwae-stl10", SAMPLES / "cat.jpg")
-    )
 
 
 class Plain(nn.Module):
@@ -102,19 +94,4 @@ def training_step(device: torch.device, batch: int, size: int) -> Work:
     views = {"pixels": pixels.contiguous(memory_format=torch.channels_last), "labels": labels}
     return Work(
         lambda: sum(trainer.step(views).values()), peers, partial(assert_agree, tolerance=0.02 if on_gpu else 1e-4)
-    )
-
-
-def command(*arguments: object) -> Work:
-    def run(*words: object) -> str:
-        return subprocess.check_output([sys.executable, *map(str, words)], text=True)
-
-    def check(output: str, _: str) -> None:
-        assert (": cat " if "predict" in arguments else zoo.list_models()[0]) in output, output
-
-    return Work(
-        partial(run, "-m", "zoo", *arguments),
-        {"`import torch`": partial(run, "-c", "import torch")},
-        check,
-        in_process=False,
     )

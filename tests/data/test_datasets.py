@@ -36,6 +36,12 @@ def test_a_folder_is_read_as_a_person_would(tmp_path, caplog):
     assert load(tmp_path, "test") is load(tmp_path, "unlabeled") is None
 
 
+def test_a_class_may_be_called_train(tmp_path):
+    write_class_folders(tmp_path, 1, dict.fromkeys(["car", "train", "unlabeled"], 0))
+    assert load(tmp_path).names == ("car", "train")
+    assert len(load(tmp_path, "unlabeled")) == 1
+
+
 def test_splits_are_matched_by_class_name(tmp_path):
     write_class_folders(tmp_path / "Train", 1)
     write_class_folders(tmp_path / "val", 1, {"red": 0})

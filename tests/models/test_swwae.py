@@ -114,6 +114,7 @@ def test_an_image_gets_one_answer_in_every_form_and_company(monkeypatch, compile
     model.encoder[2].eval()
     before, alone = model.digest(), model.predict(CAT)
     monkeypatch.setattr(classifier, "COMPILE_FROM_IMAGES", compile_from)
+    monkeypatch.setattr(type(model), "_batch_size", 32)
     together = model.predict([SAMPLES / "rocket.jpg", *[str(CAT), CAT.read_bytes()] * 20])
     assert alone[0]["score"] >= alone[1]["score"]
     assert all(scores(ranking) == pytest.approx(scores(alone), abs=1e-5) for ranking in together[1:])

@@ -47,7 +47,7 @@ class Model(nn.Module):
         """From what users have to plain Python."""
         raise NotImplementedError
 
-    def predict_arguments(self, arguments: list[str]) -> Iterator[tuple[str, Any]]:
+    def predict_arguments(self, arguments: Sequence[str]) -> Iterator[tuple[str, Any]]:
         """For `zoo predict`: yield a name and a result, or a `ZooError`, for each input that the arguments name."""
         raise NotImplementedError
 

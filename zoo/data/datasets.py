@@ -18,7 +18,7 @@ from zoo.core.progress import track
 from zoo.core.record import Dataset
 
 from .folders import image_files, visible
-from .images import ImageInput, read_image
+from .images import SUFFIXES, ImageInput, read_image
 
 log = logging.getLogger(__name__)
 
@@ -96,24 +96,32 @@ def load_images(source: Source, split: str, size: int, channels: int) -> Images 
 Found = tuple[Iterable[ImageInput], list[int], tuple[str, ...]]
 
 
-def _from_folders(root: Path, split: str) -> Found | None:
+def _split_folders(root: Path) -> dict[str, Path]:
     """`root` holds a folder for each split or, being the training set, one for each class."""
     children = {name.lower(): root / name for name in visible(root) if (root / name).is_dir()}
     splits = {key: children[name] for key, names in SPLITS.items() for name in names if name in children}
-    if len(splits) < len(children) and "train" not in splits:  # a class may well be called "test"
-        splits = {"train": root} | {key: splits[key] for key in splits.keys() & {"unlabeled"}}
-    if (folder := splits.get(split)) is None and children:
+    others = any(any(image_files(path)) for path in children.values() if path not in splits.values())
+    labeled = splits.keys() - {"unlabeled"}
+    if labeled and (not others or {"train"} < labeled):  # beside car/ and bus/, train/ is a class
+        return splits
+    return {"train": root} | {key: splits[key] for key in splits.keys() - labeled}
+
+
+def _from_folders(root: Path, split: str) -> Found | None:
+    splits = _split_folders(root)
+    if (folder := splits.get(split)) is None:
         return None
-    folder = folder or root
     if split == "unlabeled":
-        files = list(image_files(folder)) if children else []
+        files = list(image_files(folder))
         return (files, [NO_LABEL] * len(files), ()) if files else None
-    folders = [folder / name for name in visible(folder) if (folder / name).is_dir()]
-    classes = {path: list(image_files(path)) for path in folders if path != splits.get("unlabeled")}
+    entries = [folder / name for name in visible(folder)]
+    classes = {path: list(image_files(path)) for path in entries if path.is_dir() and path != splits.get("unlabeled")}
     if not classes:
         raise ZooError(f"{folder} holds neither parquet files nor a folder of images for each class")
     if split == "train" and (empty := [str(path) for path, files in classes.items() if not files]):
         raise ZooError(f"no images in the class folder {', '.join(empty)}: fill it or remove it")
+    if loose := [path for path in entries if path.suffix.lower() in SUFFIXES and path not in classes]:
+        log.warning("left out %d images that are in no class folder, such as %s", len(loose), loose[0])
     labels = [label for label, files in enumerate(classes.values()) for _ in files]
     names = tuple(unicodedata.normalize("NFC", path.name) for path in classes)  # macOS stores accents apart
     return [file for files in classes.values() for file in files], labels, names

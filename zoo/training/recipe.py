@@ -91,7 +91,8 @@ def train(
     folder = None if output is None else Path(output).expanduser()
     run = Run(own_device(device), recipe.settings() | {"recipe": recipe.name}, folder, overwrite, tensorboard)
 
-    with run.claim() if is_first_process() else nullcontext(), torch.random.fork_rng():
+    gpus = [run.device] if run.device.type == "cuda" else []
+    with run.claim() if is_first_process() else nullcontext(), torch.random.fork_rng(gpus):
         torch.manual_seed(recipe.training.seed)
         model, protocol, on_dataset, split, score = recipe.fit(recipe, locate(data, recipe.dataset), run)
         if recipe.half_precision:

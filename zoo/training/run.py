@@ -41,9 +41,14 @@ class Run:
             lock = FileLock(states / "lock").acquire(blocking=False)
         except Timeout:
             raise ZooError(f"another run is training in {self.output}") from None
-        with lock:
-            yield
-        shutil.rmtree(states)
+        finished = False
+        try:
+            with lock:
+                yield
+                finished = True
+        finally:
+            if finished or not any(states.glob("*.pt")):
+                shutil.rmtree(states)
 
     def load_state(self, stage: str, data: int) -> dict[str, Any] | None:
         if self.output is None or not (path := self.output / UNFINISHED / f"{stage}.pt").exists():

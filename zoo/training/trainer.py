@@ -40,7 +40,9 @@ class Trainer:
         self.objective = accelerator.prepare_model(objective)
 
     def step(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        terms = self.objective(batch)
+        # Every model and image size is a recompilation of one function, and by default the ninth is an error.
+        with torch._dynamo.config.patch(recompile_limit=256):
+            terms = self.objective(batch)
         self.accelerator.backward(sum(terms.values()))
         # One scaler serves all the optimisers; accelerate's wrapper would update it once for each.
         scaler = self.accelerator.scaler

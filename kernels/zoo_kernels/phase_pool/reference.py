@@ -63,11 +63,10 @@ def _soft(x: Tensor, window: Sequence[int], stride: Sequence[int], beta: float) 
 
 
 def _hard(x: Tensor, window: tuple[int, ...], stride: tuple[int, ...]) -> tuple[Tensor, list[Tensor]]:
-    with torch.autocast(x.device.type, enabled=False):
-        if window[0] == stride[0] == 1:
-            what, index = F.max_pool2d(x, window[1:], stride[1:], return_indices=True)
-        else:
-            what, index = (y[:, 0] for y in F.max_pool3d(x[:, None], window, stride, return_indices=True))
+    if window[0] == stride[0] == 1:
+        what, index = F.max_pool2d(x, window[1:], stride[1:], return_indices=True)
+    else:
+        what, index = (y[:, 0] for y in F.max_pool3d(x[:, None], window, stride, return_indices=True))
     where = []
     for axis, k in enumerate(window):
         if k > 1:  # `index` counts through the whole map

@@ -21,7 +21,7 @@ from zoo.data.datasets import NO_LABEL, Images, load_images, locate
 from zoo.data.folders import named_images
 from zoo.data.images import ImageInput, read_image, to_pixels
 
-F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 Ranking = list[dict[str, Any]]
 TOP = 5
 COMPILE_FROM_IMAGES = 2000
@@ -56,7 +56,7 @@ class ImageClassifier(Model):
             rankings.append([] if isinstance(result, ZooError) else result)
         return rankings if several else rankings[0]
 
-    def predict_arguments(self, arguments: list[str]) -> Iterator[tuple[str, Ranking | ZooError]]:
+    def predict_arguments(self, arguments: Sequence[str]) -> Iterator[tuple[str, Ranking | ZooError]]:
         files = named_images(arguments)
         return zip(files, track(self._rank(files, TOP), "predicting", len(files)), strict=True)
 
@@ -112,11 +112,12 @@ class ImageClassifier(Model):
         pixels = 2**17 if self.device.type == "cpu" else 2**21
         return max(1, pixels // self.config.image_size**2)
 
-    def _bulk(self, function: F, images: int) -> F:
+    def _bulk(self, function: Callable[..., T], images: int) -> Callable[..., T]:
         """On a CPU, tracing switches to the fast kernels. Inductor would add little but its own delay."""
-        if self.device.type == "cpu" and images >= COMPILE_FROM_IMAGES:
-            return torch.compile(function, backend="eager")  # type: ignore[return-value]
-        return function
+        if self.device.type != "cpu" or images < COMPILE_FROM_IMAGES:
+            return function
+        traced, full = torch.compile(function, backend="eager", dynamic=False), self._batch_size
+        return lambda pixels, *rest: (traced if len(pixels) == full else function)(pixels, *rest)
 
     def _rank(self, images: Iterable[ImageInput], top: int) -> Iterator[Ranking | ZooError]:
         def read(image: ImageInput) -> np.ndarray | ZooError:

@@ -38,7 +38,10 @@ class SWWAEConfig:
             raise ZooError(f"mean and a positive std need 1 or 3 values each, got {self.mean} and {self.std}")
         classes = parse(self.architecture, self.channels)[1][-1].outputs
         if classes != len(self.labels):
-            raise ZooError(f"the architecture ends in {classes} classes, but there are {len(self.labels)} labels")
+            raise ZooError(
+                f"the architecture ends in {classes} classes, but there are {len(self.labels)} labels; "
+                "training fits the last layer to the data by itself"
+            )
         if len(set(self.labels)) != classes:
             raise ZooError(f"labels must differ from each other, got {self.labels}")
         if self.beta is not None and not 0 <= self.beta < math.inf:

@@ -79,7 +79,7 @@ STL10 = Recipe(
     ),
     fit=fit_classifier,
     limits=(
-        "It knows ten classes, and gives one of them to any picture, often with confidence.",
+        "It knows ten classes, and gives one of them to any picture, such as the figure's cup and rocket.",
         "It sees the central square of a photo at 96 pixels, so small or off-centre subjects are missed.",
         "Training smooths the labels, so scores are not calibrated probabilities and seldom pass 0.95.",
         "The where carries most of a reconstruction, so a good one proves little about the features.",

@@ -1,0 +1,43 @@
+import ast
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+from zoo.data.images import SAMPLES
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LAYERS = ["cli", "models", "training", "data", "core"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if b"```python" in page.read_bytes()], ids=lambda p: p.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(SAMPLES / "cat.jpg", "photo.jpg")
+    names = {}
+    for example in re.findall("```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        exec(example, names)
+
+
+def test_the_tables_are_rendered_from_the_records():
+    for page, content in runpy.run_path(ROOT / "scripts" / "tables.py")["rendered_pages"]().items():
+        assert page.read_text(encoding="utf-8") == content, "run scripts/tables.py"
+
+
+def imports(folder):
+    for path in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module
+
+
+def test_imports_point_one_way():
+    for depth, layer in enumerate(LAYERS):
+        above = tuple(f"zoo.{name}" for name in LAYERS[:depth])
+        assert [name for name in imports(ROOT / "zoo" / layer) if name.startswith(above)] == []
+    assert "zoo" not in {name.split(".")[0] for name in imports(ROOT / "kernels")}
