@@ -74,3 +74,25 @@ def triton_device(monkeypatch):
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield device
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """The real client, pointed at a loopback server and logged in there as "me"."""
+    from huggingface_hub import constants
+
+    from hub_server import TOKEN, serve
+
+    with serve() as server:
+        settings = {
+            "ENDPOINT": server.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_TOKEN_PATH": str(tmp_path / "token"),
+            "HF_HUB_DISABLE_XET": True,
+            "HF_HUB_OFFLINE": False,
+        }
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        yield server

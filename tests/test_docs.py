@@ -14,7 +14,7 @@ LAYERS = ["cli", "models", "training", "data", "core"]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if b"```python" in page.read_bytes()], ids=lambda p: p.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, hub):
     monkeypatch.chdir(tmp_path)
     shutil.copy(SAMPLES / "cat.jpg", "photo.jpg")
     names = {}

@@ -3,6 +3,7 @@
 import gc
 import json
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -43,12 +44,7 @@ def list_models(as_json: bool) -> None:
         dataset, measured = manifest.record.dataset, manifest.record.measurement
         row = {"name": name, "architecture": manifest.architecture, "dataset": dataset.name if dataset else ""}
         rows.append(row | {"results": measured.results if measured else {}})
-    if as_json:
-        print(json.dumps(rows))
-    else:
-        writers.write_table(
-            [row | {"results": ", ".join(f"{k} {x:.2f}" for k, x in row["results"].items())} for row in rows]
-        )
+    writers.write_table(rows, as_json)
 
 
 @app.command()
@@ -128,6 +124,34 @@ def show(model: str, inputs: Sequence[str], output: Path, device: str | None) ->
     with write_atomically(output) as file:
         figure.savefig(file, format=output.suffix[1:].lower())
     log.info("saved %s", output)
+
+
+@app.command()
+@click.argument("models", nargs=-1)
+@click.option("--all", "all_bundled", is_flag=True, help="Publish every bundled model.")
+@click.option("--owner", required=True, help="Your user or organisation on the Hub.")
+@click.option("--private", is_flag=True, help="Make the repositories private.")
+@click.option("--dry-run", is_flag=True, help="List what would go up, and send nothing.")
+@json_option
+def publish(models: Sequence[str], all_bundled: bool, owner: str, private: bool, dry_run: bool, as_json: bool) -> None:
+    """Upload models to the Hub, each as OWNER/NAME after its name or its folder's."""
+    from zoo.core import checkpoint, hub
+
+    if bool(models) == all_bundled:
+        raise ZooError("name the models to publish, or pass --all, but not both")
+    uploads = {}  # every model is checked before the first goes up
+    for source in models or [registry.BUNDLED + name for name in zoo.list_models()]:
+        hub.check_hub_id(repo := f"{owner}/{Path(os.path.abspath(source.removeprefix(registry.BUNDLED))).name}")  # noqa: PTH100
+        if repo in uploads:
+            raise ZooError(f"two of the models would both be published as {repo}")
+        uploads[repo] = checkpoint.model_files(zoo.from_pretrained(source), repo)
+    rows: list[dict[str, Any]] = []
+    for repo, files in uploads.items():
+        rows.append({"repository": repo, "files": list(files)})
+        if not dry_run:
+            rows[-1]["commit"] = hub.upload(repo, files, private, token=None)
+            log.info("published %s", repo)
+    writers.write_table(rows, as_json)
 
 
 def _setting(change: str) -> tuple[str, Any]:

@@ -30,7 +30,15 @@ def write_results(results: Mapping[str, float], titles: Mapping[str, str], as_js
     print(json.dumps(results) if as_json else "\n".join(f"{titles[name]}: {x:.2f}" for name, x in results.items()))
 
 
-def write_table(rows: Sequence[Mapping[str, str]]) -> None:
+def write_table(records: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+    def cell(value: Any) -> str:
+        if isinstance(value, Mapping):
+            value = [f"{name} {number:.2f}" for name, number in value.items()]
+        return value if isinstance(value, str) else ", ".join(value)
+
+    if as_json:
+        return print(json.dumps(records))
+    rows = [{key: cell(value) for key, value in record.items()} for record in records]
     widths = {key: max(len(key), *(len(row[key]) for row in rows)) for key in rows[0]}
     for row in [{key: key for key in widths}, *rows]:
         print("  ".join(row[key].ljust(width) for key, width in widths.items()).rstrip())

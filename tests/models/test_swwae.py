@@ -84,6 +84,7 @@ def test_the_papers_strings(architecture, size, top):
     model, pixels = swwae(architecture=architecture, labels=DIGITS).eval(), torch.rand(1, 3, size, size)
     assert model.encode(pixels)[0].shape[1:] == top
     assert model(pixels).shape == (1, 10)
+    assert model.features(pixels).shape == (1, top[0])
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def text(value: str) -> str:
 
 def render_card(model: Model, record: Record, source: str) -> str:
     """`source` is what the snippet passes to `from_pretrained`."""
-    name = source.removeprefix("./")
+    name = source.rpartition("/")[2]
     parameters = sum(parameter.numel() for parameter in model.parameters())
     parts = [f"# {text(name)}", f"{model.summary} It has {parameters:,} parameters."]
     if record.measurement:

@@ -17,30 +17,36 @@ from .model import Model
 from .settings import build
 
 
-def save(model: Model, folder: Path, overwrite: bool) -> None:
+def model_files(model: Model, source: str) -> dict[str, bytes]:
+    """Each file of a checkpoint, whose card will load it as `source`."""
     from .cards import render_card
-
-    present = [name for name in MODEL_FILES if find(folder, name).exists()]
-    earlier = _manifest_in(folder)
-    if present and not earlier and not overwrite:
-        raise ZooError(f"{folder} has its own {', '.join(present)}: choose another folder, or pass overwrite=True")
 
     record = replace(model.record, measurement=model.measurement)
     manifest = Manifest(FORMAT_VERSION, model.architecture, msgspec.to_builtins(model.config), record)
     tensors = {name: _compact(tensor) for name, tensor in _distinct_tensors(model).items()}
-    # A bare name would load the bundled model of that name, and not this one.
-    source = folder.resolve().name
-    source = source if folder.resolve().parent == registry.bundled_root() else f"./{source}"
-    contents = {
+    files = {
         CONFIG: manifest.encode(),
         WEIGHTS: safetensors.torch.save(tensors, {"format": "pt"}),
         CARD: render_card(model, record, source).encode(),
     }
     if record.measurement:
         model.figure().savefig(picture := io.BytesIO(), format="png", metadata={"Software": None})
-        contents[FIGURE] = picture.getvalue()
-    write_together(folder, contents)
-    if earlier and earlier.record.measurement and FIGURE not in contents:
+        files[FIGURE] = picture.getvalue()
+    return files
+
+
+def save(model: Model, folder: Path, overwrite: bool) -> None:
+    present = [name for name in MODEL_FILES if find(folder, name).exists()]
+    earlier = _manifest_in(folder)
+    # An earlier checkpoint owns its files, but has no figure unless it was measured.
+    own = () if earlier is None else MODEL_FILES if earlier.record.measurement else (CONFIG, WEIGHTS, CARD)
+    # A bare name would load the bundled model of that name, and not this one.
+    real = folder.resolve()
+    files = model_files(model, real.name if real.parent == registry.bundled_root() else f"./{real.name}")
+    if not overwrite and (others := [name for name in present if name in files and name not in own]):
+        raise ZooError(f"{folder} has its own {', '.join(others)}: choose another folder, or pass overwrite=True")
+    write_together(folder, files)
+    if FIGURE in own and FIGURE not in files:
         (folder / FIGURE).unlink(missing_ok=True)
 
 

@@ -73,6 +73,16 @@ class Model(nn.Module):
 
         save(self, Path(folder).expanduser(), overwrite)
 
+    def push_to_hub(self, repo: str, *, private: bool = False, token: str | None = None) -> str:
+        """Upload the checkpoint to `owner/name` as one commit, and return the commit's URL.
+
+        The repository is made if need be. `token` is by default that of `hf auth login` or HF_TOKEN.
+        """
+        from .checkpoint import model_files
+        from .hub import upload
+
+        return upload(repo, model_files(self, repo), private, token)
+
     @contextmanager
     def inference(self) -> Iterator[None]:
         """Eval mode and no gradients, whatever mode each module is in; afterwards they are as they were."""

@@ -9,8 +9,7 @@ from .devices import choose_device
 from .errors import ZooError, unknown
 from .files import CONFIG, find
 from .model import Model
-
-BUNDLED = "bundled:"
+from .registry import BUNDLED
 
 
 def from_pretrained(

@@ -11,6 +11,7 @@ from typing import Any
 
 from .errors import unknown
 
+BUNDLED = "bundled:"  # before a name, rules out a folder
 FAMILIES = "zoo.models"
 
 

@@ -76,6 +76,10 @@ class SWWAE(ImageClassifier):
         """Logits (N, classes) for pixels (N, C, H, W) in [0, 1]."""
         return self.head(self.encode(pixels)[0])
 
+    def features(self, pixels: Tensor) -> Tensor:
+        """The top map averaged over space, (N, maps): a vector an image, for search and clustering."""
+        return self.encode(pixels)[0].mean((2, 3))
+
     def encode(self, pixels: Tensor) -> tuple[Tensor, Where]:
         maps, where = self._up(pixels)
         return maps[-1], where
