@@ -80,7 +80,7 @@ def _total(x):
 @triton.jit
 def _softmax(x, beta, index, live, WINDOW: tl.constexpr, STRIDE: tl.constexpr, TILE: tl.constexpr, STEPS: tl.constexpr):
     """Each window's peak and partition sum, its mean value less the peak, and its mean position."""
-    zeros = tl.zeros((TILE[0], TILE[1], TILE[2]), tl.float32)
+    zeros = tl.full((TILE[0], TILE[1], TILE[2]), 0.0, tl.float32)
     peaks = zeros - float("inf")
     for step in range(STEPS):
         pointers, inside, _place = _cells(step, x, index, live, WINDOW, STRIDE, TILE)
@@ -215,7 +215,7 @@ def unpool_backward(
 ):  # fmt: skip
     index, live = _windows(counts, TILE)
     splits = _splits(where, index, live, SLOTS, WINDOW, ROUNDING)
-    zeros = tl.zeros((TILE[0], TILE[1], TILE[2]), tl.float32)
+    zeros = tl.full((TILE[0], TILE[1], TILE[2]), 0.0, tl.float32)
     total, along_a, along_b, along_d = zeros, zeros, zeros, zeros
     for step in range(STEPS):
         pointers, inside, place = _cells(step, y_grad, index, live, WINDOW, STRIDE, TILE)
