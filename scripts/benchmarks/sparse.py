@@ -39,7 +39,7 @@ UNTUNED_CASES = [
 SPLITS = {"train": ("train", slice(300)), "validation": ("train", slice(300, 400)), "test": ("test", slice(68))}
 ALPHA, BATCH, TOL = 0.1, 256, 1e-4
 MOST_LEARNED_ATOMS = 1024  # larger dictionaries are training patches as they are
-SKLEARN_SIGNALS = 48  # a sixth of that for the larger dictionaries
+SKLEARN_SIGNALS = 36  # a sixth of that for the larger dictionaries
 ROUND = 16  # steps of the plain PyTorch solver between checks of the gap
 
 
@@ -90,7 +90,7 @@ def learn(module: Any, x: np.ndarray, m: int) -> Tensor:
 @cache
 def dictionary(n: int, m: int) -> Tensor:
     if m > MOST_LEARNED_ATOMS:
-        return patches(m, n, "train")
+        return patches(m + 64, n, "train").unique(dim=0)[:m]  # SPAMS returns NaN if atoms repeat
     return learn(MiniBatchDictionaryLearning, patches(100 * BATCH, n, "train").numpy(), m)
 
 
