@@ -2,6 +2,8 @@
 
 A pass over the whole dictionary only shortlists a working set. Atoms then enter from that set, one at a
 time, until its best gain is a fraction of what it was.
+
+Numba's cache watches this file alone: touch it after editing `simd.py` or `support.py`.
 """
 
 from typing import NamedTuple
