@@ -44,6 +44,9 @@ ROUND = 16  # steps of the plain PyTorch solver between checks of the gap
 
 
 def cases(device: torch.device) -> Iterator[Case]:
+    if "ZOO_DATA" not in os.environ:
+        print("Skipping the sparse cases: set ZOO_DATA to the folder that holds bsd.")
+        return
     work = cpu_inference if device.type == "cpu" else gpu_inference
     for table, group in (("sparse_encode", CPU_CASES + GPU_CASES), ("sparse_encode untuned", UNTUNED_CASES)):
         for shape, alpha in group:
@@ -63,8 +66,6 @@ def cases(device: torch.device) -> Iterator[Case]:
 @cache
 def images(split: str) -> Tensor:
     """The top left square of each image."""
-    if "ZOO_DATA" not in os.environ:
-        raise SystemExit("the sparse benchmarks read bsd/*.parquet: set ZOO_DATA to the folder that holds bsd")
     file, part = SPLITS[split]
     table = pyarrow.parquet.read_table(Path(os.environ["ZOO_DATA"], "bsd", f"{file}-00000.parquet"))
     pixels = [np.asarray(Image.open(io.BytesIO(row["bytes"]))) for row in table["image"].to_pylist()[part]]
