@@ -63,6 +63,14 @@ def test_cpu_loops_equal_brute_force(case):
     assert_is_brute_force(lambda x: ops.pool(x, weight, *options.values()), layout(x), weight, options)
 
 
+@pytest.mark.slow
+def test_cpu_loops_on_several_threads(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    options = {"window": (2, 3, 3), "stride": (1, 2, 2), "wrap": True, "eps": 0.0}
+    assert_is_brute_force(lambda x: ops.pool(x, None, *options.values()), torch.randn(150, 3, 5, 6), None, options)
+
+
 @pytest.mark.parametrize(
     ("shape", "window", "stride", "wrap"),
     [

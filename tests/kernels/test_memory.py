@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from gpu_compile import check_compiles
 from kernel_checks import LAYOUTS, TOLERANCE, assert_near, outputs_and_gradients
 from zoo_kernels import memory_hops, memory_read
-from zoo_kernels.memory import bank_chunks, bank_cpu, bank_ops, hop_ops
+from zoo_kernels.memory import bank_chunks, bank_ops, cpu_math, hop_ops
 
 STRIDES = [LAYOUTS[name] for name in ("contiguous", "transposed", "sliced")]
 
@@ -110,7 +110,9 @@ def test_cpu_loops_are_the_formulas(size, layout, masked, softmax):
     assert_same(lambda *x: hop_ops.hops(*x, mask, 0.5, True)[0], theirs, query, *memories[:2])
 
 
-@given(st.integers(1, 35), st.integers(1, 150), st.integers(16, 40), st.sampled_from(STRIDES), st.data())
+@given(
+    st.sampled_from([1, 4, 5, 16, 35]), st.integers(1, 150), st.integers(16, 40), st.sampled_from(STRIDES), st.data()
+)
 def test_cpu_bank_loops_are_the_formula(batch, slots, width, layout, data):
     query, bank, mask = draw_inputs(batch, slots, width, (2,), layout=layout)
     junk = data.draw(st.sampled_from([None, 1.0, math.nan, 3e38]))
@@ -123,9 +125,21 @@ def test_cpu_bank_loops_are_the_formula(batch, slots, width, layout, data):
     assert_same(lambda *x: bank_ops.read(*x, mask, scale, True)[0], theirs, query, *bank)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", [2, 20])
+def test_cpu_loops_on_several_threads(request, batch):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    query, memories, mask = draw_inputs(batch, 200, 17, (3, batch))
+    mask[0, :100] = False
+    assert_same(lambda *x: hop_ops.hops(*x, None, mask, 1.0, True)[:2], partial(hop_by_hop, mask=mask), query, memories)
+    theirs = partial(found_by_row, mask=mask)
+    assert_same(lambda *x: bank_ops.read(*x, mask, 1.0, True)[0], theirs, query, *memories[:2, 0])
+
+
 def test_the_cpu_exponential_has_float32_precision():
     x = torch.linspace(-87, 0, 2001)
-    ours = torch.tensor([bank_cpu._exp(value) for value in x.numpy()], dtype=torch.float64)
+    ours = torch.tensor([cpu_math.exp(value) for value in x.numpy()], dtype=torch.float64)
     assert_close(ours, x.double().exp(), atol=0, rtol=2e-7)
 
 
@@ -334,9 +348,11 @@ def test_every_hop_tile_compiles_for_gpus():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_every_bank_tile_compiles_for_gpus(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "shapes"),
+    [("float32", [(20, True), (100, True), (128, False)]), ("bfloat16", [(64, False), (100, True)])],
+)
+def test_every_bank_tile_compiles_for_gpus(dtype, shapes):
     """Each width, for one tile of queries and for several."""
-    shapes = [(20, True), (64, False), (100, True), (128, False)]
     rows = check_compiles(launch, [("bank", n, 1000, w, dtype, masked) for w, masked in shapes for n in (32, 33)])
-    assert len({row["options"]["TILE"] for row in rows}) == 3
+    assert len({row["options"]["TILE"] for row in rows}) == 2

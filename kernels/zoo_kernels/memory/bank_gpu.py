@@ -7,9 +7,10 @@ import triton
 from torch import Tensor
 
 from . import bank_kernels
+from .hop_gpu import REGISTERS
 
 ROWS, SLOTS = 32, 32
-NARROWEST = 32
+NARROWEST = 64
 PROGRAMS = 512  # a few for each multiprocessor
 SHORTEST_SPAN = 256  # of slots, so that the spans' partial results stay smaller than the scores
 
@@ -59,5 +60,6 @@ def _launch(kernel: Any, programs: int, strided: tuple[Any, ...], *arguments: An
             PRECISION="tf32" if halves else "tf32x3",
             num_warps=8,
             num_stages=2,
+            maxnreg=REGISTERS,
             **options,
         )

@@ -3,7 +3,8 @@
 
 The bank is split into spans. A program takes a tile of queries along one span, and the launcher
 merges the spans. `TILE` is (queries, slots, width). An input is (pointer, strides); outputs are
-contiguous. Sums are in float32 and offsets in int64.
+contiguous. Sums are in float32 and offsets in int64. Addresses hoisted out of the long loops would
+spill, hence `disable_licm`.
 """
 
 import triton
@@ -11,7 +12,7 @@ import triton.language as tl
 
 from .hop_kernels import LOWEST
 
-COLUMNS = tl.constexpr(32)
+COLUMNS = tl.constexpr(16)
 
 
 @triton.jit
@@ -67,7 +68,7 @@ def read_span(
     d = _indices(0, TILE[2])
     found = tl.zeros((TILE[0], TILE[2]), tl.float32)
     peak, total = tl.full((TILE[0],), LOWEST, tl.float32), tl.zeros((TILE[0],), tl.float32)
-    for start in range(first, end, TILE[1]):
+    for start in tl.range(first, end, TILE[1], disable_licm=True):
         slot = _indices(start, TILE[1])
         scores = scale * _products(query, row, batch, keys, slot, slots, width, PRECISION)
         v = _load(values, slot, slots, d, width)
@@ -107,7 +108,7 @@ def span_backward(
     row, number, first, end = _assignment(span, batch, slots, TILE)
     d, inputs = _indices(0, TILE[2]), (query, keys, values, g)
     q_grad = tl.zeros((TILE[0], TILE[2]), tl.float32)
-    for start in range(first, end, TILE[1]):
+    for start in tl.range(first, end, TILE[1], disable_licm=True):
         slot = _indices(start, TILE[1])
         p, pull = _weights_and_pull(inputs, mask, statistics, scale, row, batch, slot, slots, width, PRECISION)
         k = _load(keys, slot, slots, d, width)
@@ -133,7 +134,7 @@ def slots_backward(
     slot = _indices(tl.program_id(0).to(tl.int64) * TILE[1], TILE[1])
     d, inputs = _indices(0, TILE[2]), (query, keys, values, g)
     k_grad, v_grad = tl.zeros((TILE[1], TILE[2]), tl.float32), tl.zeros((TILE[1], TILE[2]), tl.float32)
-    for start in range(0, batch, TILE[0]):
+    for start in tl.range(0, batch, TILE[0], disable_licm=True):
         row = _indices(start, TILE[0])
         p, pull = _weights_and_pull(inputs, mask, statistics, scale, row, batch, slot, slots, width, PRECISION)
         k_grad = tl.dot(tl.trans(pull), _load(query, row, batch, d, width), k_grad, input_precision=PRECISION)

@@ -14,7 +14,8 @@ from . import bank_chunks
 from .reference import precise
 
 WIDEST = 128  # of the Triton kernels
-NARROWEST, FEWEST_ROWS = 16, 4  # of the Numba loops, which work on two vectors at a time
+NARROWEST = 16  # of the Numba loops, which write two vectors at a time
+FEW_ROWS = 4
 
 
 def on_triton(query: Tensor, keys: Tensor, values: Tensor) -> bool:
@@ -22,7 +23,7 @@ def on_triton(query: Tensor, keys: Tensor, values: Tensor) -> bool:
 
 
 def on_numba(query: Tensor, keys: Tensor, values: Tensor) -> bool:
-    return uses_numba(query, keys, values) and bool(query.shape[0] >= FEWEST_ROWS and query.shape[1] >= NARROWEST)
+    return uses_numba(query, keys, values) and bool(query.shape[1] >= NARROWEST)
 
 
 @torch.library.custom_op("zoo_kernels::bank_read", mutates_args=())
@@ -56,9 +57,9 @@ def _backend(query: Tensor, keys: Tensor, values: Tensor, numba: bool) -> Any:
 
         return bank_gpu
     if numba:
-        from . import bank_cpu
+        from . import bank_cpu, bank_cpu_rows
 
-        return bank_cpu
+        return bank_cpu_rows if len(query) <= FEW_ROWS else bank_cpu
     return bank_chunks
 
 

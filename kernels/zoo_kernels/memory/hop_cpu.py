@@ -36,7 +36,7 @@ def _dense(keys: Tensor, values: Tensor, mask: Tensor | None) -> tuple[Any, ...]
 
 
 @vectorised
-def _match(memory: Any, used: Any, vector: Any, out: Any) -> None:
+def match(memory: Any, used: Any, vector: Any, out: Any) -> None:
     """`out = memory @ vector`, and zero in masked slots."""
     for slot in range(len(used)):
         total = ZERO
@@ -47,7 +47,7 @@ def _match(memory: Any, used: Any, vector: Any, out: Any) -> None:
 
 
 @vectorised
-def _blend(memory: Any, used: Any, p: Any, out: Any) -> None:
+def blend(memory: Any, used: Any, p: Any, out: Any) -> None:
     """`out = p @ memory`, over the slots in use."""
     out[:] = ZERO
     for slot in range(len(used)):
@@ -94,10 +94,10 @@ def _hops(
         for k in range(count):
             for d in range(width):
                 queries[k, row, d] = scale * u[d]
-            _match(keys[k, row], used, queries[k, row], weights[k, row])
+            match(keys[k, row], used, queries[k, row], weights[k, row])
             if softmax:
                 _softmax(weights[k, row], used)
-            _blend(values[k, row], used, weights[k, row], found)
+            blend(values[k, row], used, weights[k, row], found)
             for d in range(width):
                 u[d] = u[d] + found[d] if add else found[d]
 
@@ -122,7 +122,7 @@ def _hops_backward(
         for k in range(count - 1, -1, -1):
             p, next_query = weights[k, row], queries[k + 1, row] if k + 1 < count else nothing
             _outer_sum(used, p, g, score_grad, next_query, values_grad[k, row])
-            _match(values[k, row], used, g, score_grad)
+            match(values[k, row], used, g, score_grad)
             mean = 0.0
             for slot in range(slots):
                 score_grad[slot] += weights_grad[k, row, slot] if used[slot] else ZERO
@@ -130,7 +130,7 @@ def _hops_backward(
             if softmax:
                 for slot in range(slots):
                     score_grad[slot] = p[slot] * (score_grad[slot] - np.float32(mean))
-            _blend(keys[k, row], used, score_grad, pull)
+            blend(keys[k, row], used, score_grad, pull)
             for d in range(width):
                 g[d] = g[d] + scale * pull[d] if add else scale * pull[d]
         _outer_sum(used, score_grad, queries[0, row], score_grad, nothing, keys_grad[0, row])

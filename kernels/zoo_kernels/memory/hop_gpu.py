@@ -11,6 +11,7 @@ from . import hop_kernels
 
 TILE_ELEMENTS = 2048
 NARROWEST = 32
+REGISTERS = 255  # with no stated limit, ptxas spills a few to reach a round number
 
 
 def hops(
@@ -49,4 +50,5 @@ def _launch(
             ADD=add,
             SLOTS=TILE_ELEMENTS // padded,
             WIDTH=padded,
+            maxnreg=REGISTERS,
         )
