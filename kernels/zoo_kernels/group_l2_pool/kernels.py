@@ -23,7 +23,7 @@ def l2_pool(
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, WRAP: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     index, live = _windows(counts, TILE)
-    energy = tl.zeros((TILE[0], TILE[1], TILE[2]), tl.float32)
+    energy = tl.full((TILE[0], TILE[1], TILE[2]), 0.0, tl.float32)
     for start in range(0, WINDOW[2], TILE[2]):
         k = start + tl.arange(0, TILE[2])[None, None, :]
         d = _around(index[3] * STRIDE[2] + k, size[2], WRAP)
@@ -57,7 +57,7 @@ def l2_pool_backward(
 ):  # fmt: skip
     """Each cell gathers `x * sum(weight * y_grad / y)` from the windows that hold it."""
     index, live = _windows(counts, TILE)
-    pull = tl.zeros((TILE[0], TILE[1], 1), tl.float32)
+    pull = tl.full((TILE[0], TILE[1], 1), 0.0, tl.float32)
     for tap_d in range(TAPS[2]):
         d, k, in_d = _holder(index[3], tap_d, counts[3], pooled[2], WINDOW[2], STRIDE[2], WRAP)
         for tap_a in range(TAPS[0]):

@@ -43,7 +43,7 @@ def _assignment(span, batch, slots, TILE: tl.constexpr):
 @triton.jit
 def _products(a, row, batch, b, slot, slots, width, PRECISION: tl.constexpr):
     """`a[row] @ b[slot].T`, a few columns at a time: whole rows in float32 would spill."""
-    products = tl.zeros((row.shape[0], slot.shape[0]), tl.float32)
+    products = tl.full((row.shape[0], slot.shape[0]), 0.0, tl.float32)
     for start in range(0, width, COLUMNS):
         d = _indices(start, COLUMNS)
         left, right = _load(a, row, batch, d, width), _load(b, slot, slots, d, width)
@@ -66,8 +66,8 @@ def read_span(
 ):  # fmt: skip
     row, number, first, end = _assignment(span, batch, slots, TILE)
     d = _indices(0, TILE[2])
-    found = tl.zeros((TILE[0], TILE[2]), tl.float32)
-    peak, total = tl.full((TILE[0],), LOWEST, tl.float32), tl.zeros((TILE[0],), tl.float32)
+    found = tl.full((TILE[0], TILE[2]), 0.0, tl.float32)
+    peak, total = tl.full((TILE[0],), LOWEST, tl.float32), tl.full((TILE[0],), 0.0, tl.float32)
     for start in tl.range(first, end, TILE[1], disable_licm=True):
         slot = _indices(start, TILE[1])
         scores = scale * _products(query, row, batch, keys, slot, slots, width, PRECISION)
@@ -107,7 +107,7 @@ def span_backward(
     """A span's part of the queries' gradient; and, if this tile holds all the queries, the span's own."""
     row, number, first, end = _assignment(span, batch, slots, TILE)
     d, inputs = _indices(0, TILE[2]), (query, keys, values, g)
-    q_grad = tl.zeros((TILE[0], TILE[2]), tl.float32)
+    q_grad = tl.full((TILE[0], TILE[2]), 0.0, tl.float32)
     for start in tl.range(first, end, TILE[1], disable_licm=True):
         slot = _indices(start, TILE[1])
         p, pull = _weights_and_pull(inputs, mask, statistics, scale, row, batch, slot, slots, width, PRECISION)
@@ -133,7 +133,7 @@ def slots_backward(
     """The gradients of a tile of slots, summed over all the queries."""
     slot = _indices(tl.program_id(0).to(tl.int64) * TILE[1], TILE[1])
     d, inputs = _indices(0, TILE[2]), (query, keys, values, g)
-    k_grad, v_grad = tl.zeros((TILE[1], TILE[2]), tl.float32), tl.zeros((TILE[1], TILE[2]), tl.float32)
+    k_grad, v_grad = tl.full((TILE[1], TILE[2]), 0.0, tl.float32), tl.full((TILE[1], TILE[2]), 0.0, tl.float32)
     for start in tl.range(0, batch, TILE[0], disable_licm=True):
         row = _indices(start, TILE[0])
         p, pull = _weights_and_pull(inputs, mask, statistics, scale, row, batch, slot, slots, width, PRECISION)
