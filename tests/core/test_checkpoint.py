@@ -85,6 +85,7 @@ DAMAGE = {
     "unknown architecture 'os.system'": lambda f: edit_config(f, lambda m: m.update(architecture="os.system")),
     "unknown setting 'betta'.*beta": lambda f: edit_config(f, lambda m: m["config"].update(betta=1)),
     "bad setting.*image_size": lambda f: edit_config(f, lambda m: m["config"].update(image_size="big")),
+    "must be finite": lambda f: edit_config(f, lambda m: m["config"].update(mean=[0, 0, float("nan")])),
     "wrong shape": lambda f: edit_config(  # 36 TB of weights
         f, lambda m: m["config"].update(architecture="(999999)3c-2p-(999999)3c-2p-(999999)3r-2fc")
     ),

@@ -32,7 +32,7 @@ def read_manifest(path: Path) -> Manifest:
     except (ValueError, RecursionError) as error:
         raise ZooError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(fields, dict) or not isinstance(version := fields.get("format_version"), int):
-        raise ZooError(f"{path} is not from energy-zoo: it has no format_version")
+        raise ZooError(f"{path} is not from energy-zoo: it has no integer format_version")
     if version > FORMAT_VERSION:
         raise ZooError(
             f"{path} has format_version {version}, and this release reads {FORMAT_VERSION}: upgrade energy-zoo"

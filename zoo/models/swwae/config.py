@@ -36,6 +36,8 @@ class SWWAEConfig:
     def __post_init__(self) -> None:
         if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean) or not min(self.std) > 0:
             raise ZooError(f"mean and a positive std need 1 or 3 values each, got {self.mean} and {self.std}")
+        if not all(map(math.isfinite, (*self.mean, *self.std))):
+            raise ZooError(f"mean and std must be finite, got {self.mean} and {self.std}")
         classes = parse(self.architecture, self.channels)[1][-1].outputs
         if classes != len(self.labels):
             raise ZooError(
