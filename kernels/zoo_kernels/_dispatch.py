@@ -12,6 +12,8 @@ from torch import Tensor
 
 def _triton_can_launch() -> bool:
     """Triton builds its launchers with a C compiler, against Python's headers."""
+    if torch.version.hip:  # AMD's cards also go by "cuda", but the kernels use NVIDIA's options
+        return False
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
     return bool(find_spec("triton") and compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()
 

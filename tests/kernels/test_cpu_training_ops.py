@@ -15,7 +15,8 @@ from zoo_kernels import batch_norm_relu, conv3x3
 
 @pytest.fixture
 def as_if_compiling(monkeypatch):
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    for op in (conv3x3, batch_norm_relu):
+        monkeypatch.setitem(op.__globals__, "uses_numba", lambda x, *_: x.dtype == torch.float32)
 
 
 @pytest.fixture(params=[1, 2])

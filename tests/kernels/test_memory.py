@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 from gpu_compile import check_compiles
 from kernel_checks import LAYOUTS, TOLERANCE, assert_near, outputs_and_gradients
-from zoo_kernels import memory_hops, memory_read
-from zoo_kernels.memory import bank_chunks, bank_ops, cpu_math, hop_ops
+from zoo_kernels import _simd, memory_hops, memory_read
+from zoo_kernels.memory import bank_chunks, bank_ops, hop_ops
 
 STRIDES = [LAYOUTS[name] for name in ("contiguous", "transposed", "sliced")]
 
@@ -139,7 +139,7 @@ def test_cpu_loops_on_several_threads(request, batch):
 
 def test_the_cpu_exponential_has_float32_precision():
     x = torch.linspace(-87, 0, 2001)
-    ours = torch.tensor([cpu_math.exp(value) for value in x.numpy()], dtype=torch.float64)
+    ours = torch.tensor([_simd.exp(value) for value in x.numpy()], dtype=torch.float64)
     assert_close(ours, x.double().exp(), atol=0, rtol=2e-7)
 
 

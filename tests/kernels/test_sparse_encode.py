@@ -370,7 +370,9 @@ def test_callers_on_several_threads():
             assert relative_gap(x, dictionary, 0.1, z) <= 1e-4
 
 
-def test_ctrl_c_stops_the_threads(monkeypatch):
+def test_ctrl_c_stops_the_threads(monkeypatch, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     lasso, outcomes, interrupted = active_set.lasso, [], threading.Event()
 
     def interrupt_then_solve(atoms, support, scratch, cancelled, x, codes, alphas, init, converged, *options):
@@ -382,10 +384,12 @@ def test_ctrl_c_stops_the_threads(monkeypatch):
         outcomes.append(converged.all())
 
     monkeypatch.setattr(active_set, "lasso", interrupt_then_solve)
-    before = threading.active_count()
+    before = set(threading.enumerate())
     with threads(1), pytest.raises(KeyboardInterrupt):
         sparse_encode(*problem(4000, 256, 512), 1e-3)
-    assert outcomes and not any(outcomes) and threading.active_count() == before
+    for thread in set(threading.enumerate()) - before:  # the pool does not wait for one that it was still starting
+        thread.join()
+    assert outcomes and not any(outcomes)
 
 
 def test_opcheck():

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""Triton kernels for group L2 pooling, on the tiles of phase pooling.
+"""Triton kernels for group L2 pooling.
 
 `weight` is None, or contiguous in the window's shape. A window goes at most once round a circle.
 """
@@ -7,7 +7,7 @@
 import triton
 import triton.language as tl
 
-from ..phase_pool.kernels import _at, _windows
+from .._tiles import at, tile_windows
 
 
 @triton.jit
@@ -22,7 +22,7 @@ def l2_pool(
     x, y, weight, eps, size, counts,
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, WRAP: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    index, live = _windows(counts, TILE)
+    index, live = tile_windows(counts, TILE)
     energy = tl.full((TILE[0], TILE[1], TILE[2]), 0.0, tl.float32)
     for start in range(0, WINDOW[2], TILE[2]):
         k = start + tl.arange(0, TILE[2])[None, None, :]
@@ -31,12 +31,12 @@ def l2_pool(
             a = _around(index[1] * STRIDE[0] + i, size[0], WRAP)
             for j in range(WINDOW[1]):
                 b = _around(index[2] * STRIDE[1] + j, size[1], WRAP)
-                value = tl.load(_at(x, (index[0], a, b, d)), live & (k < WINDOW[2]), 0.0).to(tl.float32)
+                value = tl.load(at(x, (index[0], a, b, d)), live & (k < WINDOW[2]), 0.0).to(tl.float32)
                 square = value * value
                 if weight is not None:
                     square *= tl.load(weight + (i * WINDOW[1] + j) * WINDOW[2] + k, k < WINDOW[2], 0.0)
                 energy += square
-    tl.store(_at(y, index), tl.sqrt_rn(eps + tl.sum(energy, 2, keep_dims=True)), live)
+    tl.store(at(y, index), tl.sqrt_rn(eps + tl.sum(energy, 2, keep_dims=True)), live)
 
 
 @triton.jit
@@ -56,7 +56,7 @@ def l2_pool_backward(
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, WRAP: tl.constexpr, TILE: tl.constexpr, TAPS: tl.constexpr,
 ):  # fmt: skip
     """Each cell gathers `x * sum(weight * y_grad / y)` from the windows that hold it."""
-    index, live = _windows(counts, TILE)
+    index, live = tile_windows(counts, TILE)
     pull = tl.full((TILE[0], TILE[1], 1), 0.0, tl.float32)
     for tap_d in range(TAPS[2]):
         d, k, in_d = _holder(index[3], tap_d, counts[3], pooled[2], WINDOW[2], STRIDE[2], WRAP)
@@ -65,10 +65,10 @@ def l2_pool_backward(
             for tap_b in range(TAPS[1]):
                 b, j, in_b = _holder(index[2], tap_b, counts[2], pooled[1], WINDOW[1], STRIDE[1], WRAP)
                 held = live & in_a & in_b & in_d
-                norm = tl.load(_at(y, (index[0], a, b, d)), held, 0.0)
-                g = tl.load(_at(y_grad, (index[0], a, b, d)), held, 0.0)
+                norm = tl.load(at(y, (index[0], a, b, d)), held, 0.0)
+                g = tl.load(at(y_grad, (index[0], a, b, d)), held, 0.0)
                 ratio = tl.where(norm == 0, 0.0, g / tl.where(norm == 0, 1.0, norm))
                 if weight is not None:
                     ratio *= tl.load(weight + (i * WINDOW[1] + j) * WINDOW[2] + k, held, 0.0)
                 pull += ratio
-    tl.store(_at(x_grad, index), tl.load(_at(x, index), live, 0.0).to(tl.float32) * pull, live)
+    tl.store(at(x_grad, index), tl.load(at(x, index), live, 0.0).to(tl.float32) * pull, live)

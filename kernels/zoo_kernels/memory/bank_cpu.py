@@ -13,11 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._simd import compiled, exp
 from .._threaded import threaded
-from ..sparse_encode.simd import compiled
 from . import bank_chunks
 from .bank_cpu_rows import SLOTS, dense
-from .cpu_math import COLUMNS, exp, product
+from .cpu_product import COLUMNS, product
 
 
 def read(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> tuple[Tensor, ...]:

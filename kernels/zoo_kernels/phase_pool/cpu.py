@@ -14,6 +14,7 @@ import torch
 from numba import float32
 from torch import Tensor
 
+from .._simd import exp
 from .._threaded import threaded
 from .._windows import channels_innermost
 from .reference import rounding
@@ -69,16 +70,6 @@ def _gather(image: Any, r: int, q: int, places: Any, stride: Any, cells: Any) ->
 
 
 @helper
-def _exp(x: Any) -> Any:
-    """For x <= 0, as 2^n e^r. The C library's exp would keep the loop from being vectorised."""
-    n = np.rint(max(x, float32(-60)) * float32(1 / math.log(2)))
-    r, series = x - n * float32(0.693359375) + n * float32(2.12194440e-4), ONE  # log 2, in two parts
-    for k in range(7, 0, -1):
-        series = ONE + series * r * float32(1 / k)
-    return ZERO if x < float32(-60) else series * np.int32((np.int32(n) + 127) << 23).view(np.float32)
-
-
-@helper
 def _softmax(cells: Any, beta: Any, p: Any, what: Any) -> None:
     """Fill `p` and `what`, which meanwhile holds the peak and then the partition sum."""
     count, channels = cells.shape
@@ -88,7 +79,7 @@ def _softmax(cells: Any, beta: Any, p: Any, what: Any) -> None:
             what[c] = cells[t, c] if cells[t, c] > what[c] else what[c]
     for t in range(count):
         for c in range(channels):
-            p[t, c] = _exp(beta * (cells[t, c] - what[c]))
+            p[t, c] = exp(beta * (cells[t, c] - what[c]))
     what[:] = 0
     for t in range(count):
         for c in range(channels):

@@ -10,23 +10,9 @@ float32 and offsets in int64.
 import triton
 import triton.language as tl
 
+from .._tiles import at, tile_windows
+
 NO_CELL = tl.constexpr(2**30)
-
-
-@triton.jit
-def _windows(counts, TILE: tl.constexpr):
-    """This program's windows as indices (n, a, b, d), and which exist. `counts` is of rows, then of a, b, d."""
-    runs = (counts[3] + TILE[1] - 1) // TILE[1]
-    row = (tl.program_id(0) // runs).to(tl.int64) * TILE[0] + tl.arange(0, TILE[0])[:, None, None]
-    d = (tl.program_id(0) % runs).to(tl.int64) * TILE[1] + tl.arange(0, TILE[1])[None, :, None]
-    n = row // counts[2] // counts[1]
-    return (n, row // counts[2] % counts[1], row % counts[2], d), (row < counts[0]) & (d < counts[3])
-
-
-@triton.jit
-def _at(maps, index):
-    """Pointers into `maps`, which is a pointer and its strides."""
-    return maps[0] + (index[0] * maps[1] + index[1] * maps[2] + index[2] * maps[3] + index[3] * maps[4])
 
 
 @triton.jit
@@ -38,7 +24,7 @@ def _cells(step, maps, index, live, WINDOW: tl.constexpr, STRIDE: tl.constexpr, 
     cell = (index[0], index[1] * STRIDE[0] + i, index[2] * STRIDE[1] + j, index[3] * STRIDE[2] + k)
     if WINDOW[2] % TILE[2] != 0:
         live = live & (k < WINDOW[2])
-    return _at(maps, cell), live, (i, j, k)
+    return at(maps, cell), live, (i, j, k)
 
 
 @triton.jit
@@ -48,21 +34,21 @@ def _coordinate(place, SIDE: tl.constexpr):
 
 @triton.jit
 def _load(maps, index, live):
-    return tl.load(_at(maps, index), live, 0.0).to(tl.float32)
+    return tl.load(at(maps, index), live, 0.0).to(tl.float32)
 
 
 @triton.jit
 def _load_axis(where, index, live, SLOT: tl.constexpr):
     value = tl.zeros(live.shape, tl.float32)
     if SLOT >= 0:
-        value = tl.load(_at(where, index) + tl.cast(where[5], tl.int64) * SLOT, live, 0.0).to(tl.float32)
+        value = tl.load(at(where, index) + tl.cast(where[5], tl.int64) * SLOT, live, 0.0).to(tl.float32)
     return value
 
 
 @triton.jit
 def _store_axis(where, index, live, value, SLOT: tl.constexpr):
     if SLOT >= 0:
-        tl.store(_at(where, index) + tl.cast(where[5], tl.int64) * SLOT, value, live)
+        tl.store(at(where, index) + tl.cast(where[5], tl.int64) * SLOT, value, live)
 
 
 @triton.jit
@@ -106,9 +92,9 @@ def soft_pool(
     x, what, where, beta, counts,
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, SLOTS: tl.constexpr, TILE: tl.constexpr, STEPS: tl.constexpr,
 ):  # fmt: skip
-    index, live = _windows(counts, TILE)
+    index, live = tile_windows(counts, TILE)
     peak, _scale, mean, position = _softmax(x, beta, index, live, WINDOW, STRIDE, TILE, STEPS)
-    tl.store(_at(what, index), peak + mean, live)
+    tl.store(at(what, index), peak + mean, live)
     for axis in tl.static_range(3):
         _store_axis(where, index, live, position[axis], SLOTS[axis])
 
@@ -119,7 +105,7 @@ def soft_pool_backward(
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, SLOTS: tl.constexpr, TILE: tl.constexpr, STEPS: tl.constexpr,
 ):  # fmt: skip
     """With g and h the gradients of what and where: `p (g + beta (g (x - what) + h . (position - where)))`."""
-    index, live = _windows(counts, TILE)
+    index, live = tile_windows(counts, TILE)
     peak, scale, mean, position = _softmax(x, beta, index, live, WINDOW, STRIDE, TILE, STEPS)
     g = _load(what_grad, index, live)
     h = (
@@ -144,7 +130,7 @@ def hard_pool(
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, SLOTS: tl.constexpr, TILE: tl.constexpr, STEPS: tl.constexpr,
 ):  # fmt: skip
     """`ORDER` numbers the cells by features, rows and columns. The lowest number wins a tie."""
-    index, live = _windows(counts, TILE)
+    index, live = tile_windows(counts, TILE)
     best = tl.full((TILE[0], TILE[1], TILE[2]), -float("inf"), tl.float32)
     first = tl.full((TILE[0], TILE[1], TILE[2]), NO_CELL, tl.int32)
     for step in range(STEPS):
@@ -157,7 +143,7 @@ def hard_pool(
         best, first = tl.where(wins, value, best), tl.where(wins, number, first)
     peak = tl.max(best, 2, keep_dims=True)
     winner = tl.min(tl.where(best == peak, first, NO_CELL), 2, keep_dims=True)
-    tl.store(_at(what, index), tl.where(winner < 0, float("nan"), peak), live)
+    tl.store(at(what, index), tl.where(winner < 0, float("nan"), peak), live)
     winner = tl.where(winner < 0, winner + NO_CELL, winner)
     for axis in tl.static_range(3):
         _store_axis(where, index, live, _coordinate(winner // ORDER[axis] % WINDOW[axis], WINDOW[axis]), SLOTS[axis])
@@ -196,7 +182,7 @@ def unpool(
     y, what, where, counts, ADD: tl.constexpr, ROUNDING: tl.constexpr,
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, SLOTS: tl.constexpr, TILE: tl.constexpr, STEPS: tl.constexpr,
 ):  # fmt: skip
-    index, live = _windows(counts, TILE)
+    index, live = tile_windows(counts, TILE)
     amount = _load(what, index, live)
     splits = _splits(where, index, live, SLOTS, WINDOW, ROUNDING)
     for step in range(STEPS):
@@ -213,7 +199,7 @@ def unpool_backward(
     y_grad, what, where, what_grad, where_grad, counts, ROUNDING: tl.constexpr,
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, SLOTS: tl.constexpr, TILE: tl.constexpr, STEPS: tl.constexpr,
 ):  # fmt: skip
-    index, live = _windows(counts, TILE)
+    index, live = tile_windows(counts, TILE)
     splits = _splits(where, index, live, SLOTS, WINDOW, ROUNDING)
     zeros = tl.full((TILE[0], TILE[1], TILE[2]), 0.0, tl.float32)
     total, along_a, along_b, along_d = zeros, zeros, zeros, zeros
@@ -227,7 +213,7 @@ def unpool_backward(
         along_a += g * du * v * w
         along_b += g * u * dv * w
         along_d += g * u * v * dw
-    tl.store(_at(what_grad, index), _total(total), live)
+    tl.store(at(what_grad, index), _total(total), live)
     amount, slopes = _load(what, index, live), (along_a, along_b, along_d)
     for axis in tl.static_range(3):
         _store_axis(where_grad, index, live, amount * _total(slopes[axis]) * splits[axis][2], SLOTS[axis])

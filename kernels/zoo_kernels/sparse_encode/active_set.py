@@ -3,7 +3,7 @@
 A pass over the whole dictionary only shortlists a working set. Atoms then enter from that set, one at a
 time, until its best gain is a fraction of what it was.
 
-Numba's cache watches this file alone: touch it after editing `simd.py` or `support.py`.
+Numba's cache watches this file alone: touch it after editing `_simd.py` or `support.py`.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .simd import LANES, compiled, dot, full, if_greater, inner, largest, load, maximum, store, subtract_rows
+from .._simd import LANES, compiled, dot, full, if_greater, inner, largest, load, maximum, store, subtract_rows
 from .support import Support, append, clear, forget, settle, solve, wipe
 
 WORKING_SET = 32

@@ -10,8 +10,8 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .._simd import LANES
 from . import active_set, proximal, reference
-from .simd import LANES
 from .solver import Problem, Solver, State
 from .support import empty_support
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from .simd import compiled
+from .._simd import compiled
 
 
 @compiled

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .simd import LANES, dot, full, if_greater, inner, load, store, total
+from .._simd import LANES, dot, full, if_greater, inner, load, store, total
 
 
 class Support(NamedTuple):

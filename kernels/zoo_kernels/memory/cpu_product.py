@@ -1,19 +1,15 @@
-"""A small matrix product and an exponential for Numba, both vectorised."""
+"""A small matrix product for Numba, with the next operand fetched meanwhile."""
 
-import math
 from typing import Any
 
-import numba
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..sparse_encode.simd import LANES, compiled, full, inner, intrinsic, load, store
+from .._simd import LANES, compiled, full, inner, intrinsic, load, store
 
 COLUMNS = 2 * LANES
 CACHE_LINE = 16  # in float32
-TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in range(7, -1, -1))
 
 
 @intrinsic
@@ -69,17 +65,3 @@ def product(out: Any, a: Any, b: Any, ahead: Any) -> None:
             _end(out[i3], j, s3)
             _end(out[i4], j, s4)
             _end(out[i5], j, s5)
-
-
-@numba.njit(cache=True, fastmath={"contract"}, forceinline=True)
-def exp(x: Any) -> Any:
-    """For x <= 0, to float32's precision: `2**n * exp(x - n ln 2)`. A call to libm would not vectorise."""
-    shift = np.float32(1.5 * 2**23)  # adding it rounds to an integer, which lands in the low bits
-    shifted = np.float32(x * np.float32(1 / math.log(2)) + shift)
-    n = shifted - shift
-    rest = x - n * np.float32(355 / 512) - n * np.float32(math.log(2) - 355 / 512)
-    series = np.float32(0)
-    for coefficient in TAYLOR:
-        series = series * rest + coefficient
-    power = np.int32((shifted.view(np.int32) + 127) << 23).view(np.float32)
-    return np.float32(0) if x < np.float32(-87) else series * power

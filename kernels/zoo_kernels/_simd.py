@@ -1,19 +1,22 @@
 """Short vectors for Numba.
 
-The solvers' inner loops are tens of elements long. LLVM's own vectoriser spends most of such a loop in
+The sparse solvers' inner loops are tens of elements long. LLVM's own vectoriser spends most of such a loop in
 its scalar remainder, so the solvers pad their rows to whole vectors and spell the vectors out.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 LANES = 8
+_TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in range(7, -1, -1))
 _FLAGS = ("contract", "reassoc", "nsz")
 
 # With no reference counts, a call or a slice is free. The price: compiled code cannot allocate.
@@ -150,3 +153,17 @@ def subtract_rows(out: Any, start: Any, table: Any, rows: Any, weights: Any, cou
                 i,
                 load(source, i) - wa * load(a, i) - wb * load(b, i) - wc * load(c, i) - wd * load(d, i),
             )
+
+
+@njit(cache=True, fastmath={"contract"}, forceinline=True)
+def exp(x: Any) -> Any:
+    """For x <= 0, to float32's precision: `2**n * exp(x - n ln 2)`. A call to libm would not vectorise."""
+    shift = np.float32(1.5 * 2**23)  # adding it rounds to an integer, which lands in the low bits
+    shifted = np.float32(x * np.float32(1 / math.log(2)) + shift)
+    n = shifted - shift
+    rest = x - n * np.float32(355 / 512) - n * np.float32(math.log(2) - 355 / 512)
+    series = np.float32(0)
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    power = np.int32((shifted.view(np.int32) + 127) << 23).view(np.float32)
+    return np.float32(0) if x < np.float32(-87) else series * power
