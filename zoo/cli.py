@@ -92,7 +92,7 @@ def train(
     recipe: str, output: Path | None, steps: int | None, changes: Sequence[str], as_json: bool, **options: Any
 ) -> None:
     """Train a model. After an interruption, the same command resumes."""
-    settings = dict(map(_setting, changes)) | ({} if steps is None else {"steps": steps})
+    settings: dict[str, Any] = dict(map(_setting, changes)) | ({} if steps is None else {"steps": steps})
     registry.resolve("recipe", recipe).with_settings(settings)  # so that no key is taken for another argument
     output = output or Path("runs", recipe)
     model = zoo.train(recipe, output=output, **options, **settings)
