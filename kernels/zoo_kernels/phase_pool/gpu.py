@@ -96,5 +96,6 @@ def _launch(kernel: Any, tensors: Sequence[Tensor], pooled: Tensor, window: Ints
             SLOTS=slots,
             TILE=(rows, run, cells),
             STEPS=window[0] * window[1] * triton.cdiv(window[2], cells),
+            maxnreg=255 if window[2] % cells else None,  # ptxas would rather spill than pass 168 with masked cells
             **options,
         )
