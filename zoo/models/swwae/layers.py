@@ -57,7 +57,7 @@ class WhatWhere(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         rows, columns = (-side % self.window for side in x.shape[2:])
         if rows or columns:  # part windows count, so that no edge is lost and no map is too small
-            x = F.pad(x, (0, columns, 0, rows), mode="replicate")
+            x = F.pad(x, (0, columns, 0, rows), value=-math.inf if self.beta == math.inf else 0.0)
         what, where = phase_pool(x, self.window, beta=self.beta)
         if self.mode == "switches":
             where = phase_pool(x, self.window, beta=math.inf)[1]

@@ -84,7 +84,7 @@ STL10 = Recipe(
         "Training smooths the labels, so scores are not calibrated probabilities and seldom pass 0.95.",
         "The where carries most of a reconstruction, so a good one proves little about the features.",
     ),
-    tiny={"architecture": "(8)3c-2p-(16)3c-2p-(16)3r-10fc", "image_size": 16, "early_sizes": [], "batch_size": 8},
+    tiny={"architecture": "(8)3c-2p-(16)3c-2p-(16)3r-10fc", "image_size": 18, "early_sizes": [], "batch_size": 8},
     published=Published(
         metric="accuracy",
         value=74.80,
