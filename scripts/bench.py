@@ -7,14 +7,13 @@ import argparse
 import csv
 import importlib
 import pkgutil
-from contextlib import nullcontext
 
 import torch
 
 import benchmarks
 import tables
 from benchmarks.harness import measure
-from zoo.training.machine import reusing_memory
+from zoo.core.allocator import reusing_memory
 
 
 def main() -> None:
@@ -30,7 +29,7 @@ def main() -> None:
         for case in getattr(module, "cases", lambda device: [])(options.device):
             if options.match in case.name:
                 # For every runner alike: page faults would otherwise be most of a large op's time.
-                with reusing_memory() if options.device.type == "cpu" else nullcontext():
+                with reusing_memory(options.device):
                     rows = list(measure(case, options.device))
                 print(f"{case.name}:", ", ".join(f"{row['runner']} {row['median_ms']} ms" for row in rows), flush=True)
                 if not options.dry_run:

@@ -144,7 +144,7 @@ def environment(device: torch.device) -> dict[str, str]:
 
 def _copy(value: Any) -> Any:
     """CUDA graphs overwrite their outputs on the next call."""
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return tuple(map(_copy, value))
     return value.clone() if isinstance(value, torch.Tensor) else value
 

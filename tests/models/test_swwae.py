@@ -1,4 +1,3 @@
-import math
 from copy import deepcopy
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch.testing import assert_close
 
 from tiny import swwae
 from zoo import ZooError
+from zoo.data.datasets import Images
 from zoo.data.images import SAMPLES
 from zoo.models.swwae import classifier
 
@@ -25,6 +25,7 @@ def test_decode_restores_the_size(beta, unpool, size):
     decoded = model.decode(*model.encode(pixels))
     assert decoded.shape == pixels.shape
     assert decoded.isfinite().all()
+    assert_close(model(pixels), model.head(model.encode(pixels)[0]))
 
 
 @pytest.mark.parametrize("unpool", ["where", "switches", "mask"])
@@ -109,12 +110,10 @@ def scores(ranking):
     return {entry["label"]: entry["score"] for entry in ranking}
 
 
-@pytest.mark.parametrize("compile_from", [1, math.inf])
-def test_an_image_gets_one_answer_in_every_form_and_company(monkeypatch, compile_from):
+def test_an_image_gets_one_answer_in_every_form_and_company(monkeypatch):
     model = swwae(head_dropout=0.5).train()
     model.encoder[2].eval()
     before, alone = model.digest(), model.predict(CAT)
-    monkeypatch.setattr(classifier, "COMPILE_FROM_IMAGES", compile_from)
     monkeypatch.setattr(type(model), "_batch_size", 32)
     together = model.predict([SAMPLES / "rocket.jpg", *[str(CAT), CAT.read_bytes()] * 20])
     assert alone[0]["score"] >= alone[1]["score"]
@@ -122,6 +121,15 @@ def test_an_image_gets_one_answer_in_every_form_and_company(monkeypatch, compile
     picture = Image.open(CAT)
     assert model.predict(np.asarray(picture)[None]) == model.predict(iter([picture])) == [model.predict(picture)]
     assert (model.digest(), model.training, model.encoder[2].training) == (before, True, False)
+
+
+def test_scores_are_the_same_traced(monkeypatch):
+    model = swwae()
+    images = Images(torch.randint(256, (40, 16, 16, 3), dtype=torch.uint8), torch.arange(40) % 2, ("a", "b"))
+    monkeypatch.setattr(type(model), "_batch_size", 32)
+    eager = model.score(images)
+    monkeypatch.setattr(classifier, "COMPILE_FROM_IMAGES", 1)
+    assert model.score(images) == pytest.approx(eager, abs=1e-3)
 
 
 def test_an_unreadable_image_among_others_keeps_its_place():

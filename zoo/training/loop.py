@@ -13,12 +13,13 @@ from accelerate import Accelerator
 from torch import Tensor
 from torch.optim import Optimizer
 
+from zoo.core.allocator import reusing_memory
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
 from zoo.core.progress import track
 from zoo.data.step import Step
 
-from .machine import accelerator_for, reusing_memory
+from .machine import accelerator_for
 from .optimizers import build_optimizers
 from .run import Run
 from .settings import Training
@@ -53,8 +54,7 @@ def fit(
     with ExitStack() as stack:
         accelerator = stack.enter_context(accelerator_for(run.device, training.mixed_precision))
         device = run.device
-        if device.type == "cpu":
-            stack.enter_context(reusing_memory())
+        stack.enter_context(reusing_memory(device))
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         trainer = Trainer(model, optimizers(model, training), training, accelerator)
         best: dict[str, Any] = {"score": -math.inf}

@@ -1,9 +1,7 @@
 """Setting up the process for training, and putting it back afterwards."""
 
 import atexit
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,8 +11,6 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 
 from zoo.core.devices import choose_device
-
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def is_first_process() -> bool:
@@ -49,20 +45,3 @@ def accelerator_for(device: torch.device, mixed_precision: bool) -> Iterator[Acc
 def _leave_process_group() -> None:
     if dist.is_available() and dist.is_initialized():
         dist.destroy_process_group()
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Have glibc keep freed memory: it would hand back every large tensor, and fault it in again each step."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_MAX, 0)
-    libc.mallopt(M_TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:
-        libc.mallopt(M_MMAP_MAX, 65536)
-        libc.mallopt(M_TRIM_THRESHOLD, 64 * 2**20)
-        libc.malloc_trim(0)

@@ -30,7 +30,7 @@ def phase_pool(x: Tensor, window: Window, stride: Window | None = None, *, beta:
     pooled_size(x.shape[1:], window, stride)
     if isinstance(beta, Tensor) or not beta >= 0:
         raise ValueError(f"beta must be a number from 0 to inf, got {beta!r}")
-    path = ops if uses_triton(x) or uses_numba(x) else reference
+    path = ops if uses_triton(x) or _uses_numba(x) else reference
     what, where = path.pool(x, window, stride, float(beta))
     return what, where.detach() if beta == math.inf else where
 
@@ -64,5 +64,10 @@ def phase_unpool(
     size = least if size is None else tuple(size)
     if len(size) != 3 or any(n < needed for n, needed in zip(size, least, strict=True)):
         raise ValueError(f"size must be (C, H, W) and at least {least}, got {size}")
-    path = ops if (uses_triton(what) and uses_triton(where)) or uses_numba(what, where) else reference
+    path = ops if (uses_triton(what) and uses_triton(where)) or _uses_numba(what, where) else reference
     return path.unpool(what, where, window, stride, size)
+
+
+def _uses_numba(*tensors: Tensor) -> bool:
+    """The loops share a batch's images among the threads, so they lose on a single image."""
+    return uses_numba(*tensors) and bool(tensors[0].shape[0] > 1)

@@ -5,14 +5,14 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from operator import length_hint
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.core.allocator import reusing_memory
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
 from zoo.core.progress import track
@@ -21,7 +21,6 @@ from zoo.data.datasets import NO_LABEL, Images, load_images, locate
 from zoo.data.folders import named_images
 from zoo.data.images import ImageInput, read_image, to_pixels
 
-T = TypeVar("T")
 Ranking = list[dict[str, Any]]
 TOP = 5
 COMPILE_FROM_IMAGES = 2000
@@ -73,9 +72,9 @@ class ImageClassifier(Model):
         """The mean of each of `scores` over the labelled images."""
         if not len(images := images[images.labels != NO_LABEL]):
             raise ZooError("none of the images to score has a label")
-        scores = self._bulk(self.scores, len(images))
+        scores = self._scorer(len(images))
         batches = list(zip(images.pixels.split(self._batch_size), images.labels.split(self._batch_size), strict=True))
-        with self.inference():
+        with self.inference(), reusing_memory(self.device):
             rows = [scores(self.as_input(x), y.to(self.device)) for x, y in track(batches, "scoring", len(batches))]
         return {name: torch.cat([row[name] for row in rows]).cpu().double().mean().item() for name in rows[0]}
 
@@ -112,12 +111,15 @@ class ImageClassifier(Model):
         pixels = 2**17 if self.device.type == "cpu" else 2**21
         return max(1, pixels // self.config.image_size**2)
 
-    def _bulk(self, function: Callable[..., T], images: int) -> Callable[..., T]:
-        """On a CPU, tracing switches to the fast kernels. Inductor would add little but its own delay."""
+    def _scorer(self, images: int) -> Callable[..., dict[str, Tensor]]:
+        """On a CPU, tracing switches to the fast kernels. Inductor would add little but its own delay.
+
+        `predict` goes without: the tracer and the kernels would add more to its memory than to its speed.
+        """
         if self.device.type != "cpu" or images < COMPILE_FROM_IMAGES:
-            return function
-        traced, full = torch.compile(function, backend="eager", dynamic=False), self._batch_size
-        return lambda pixels, *rest: (traced if len(pixels) == full else function)(pixels, *rest)
+            return self.scores
+        traced, full = torch.compile(self.scores, backend="eager", dynamic=False), self._batch_size
+        return lambda pixels, labels: (traced if len(pixels) == full else self.scores)(pixels, labels)
 
     def _rank(self, images: Iterable[ImageInput], top: int) -> Iterator[Ranking | ZooError]:
         def read(image: ImageInput) -> np.ndarray | ZooError:
@@ -126,19 +128,19 @@ class ImageClassifier(Model):
             except ZooError as error:
                 return error
 
-        forward, rest = self._bulk(self.forward, length_hint(images)), iter(images)
-        with ThreadPoolExecutor(torch.get_num_threads()) as readers:
+        rest = iter(images)
+        with ThreadPoolExecutor(torch.get_num_threads()) as readers, reusing_memory(self.device):
             while batch := list(islice(rest, self._batch_size)):
                 # Only files go to the threads: one PIL image, listed twice, cannot be loaded by two.
                 files = all(isinstance(image, str | os.PathLike | bytes) for image in batch)
                 pictures = list(readers.map(read, batch) if files else map(read, batch))
                 good = [picture for picture in pictures if not isinstance(picture, ZooError)]
-                rankings = iter(self._rankings(forward, good, top) if good else [])
+                rankings = iter(self._rankings(good, top) if good else [])
                 yield from (picture if isinstance(picture, ZooError) else next(rankings) for picture in pictures)
 
-    def _rankings(self, forward: Callable[[Tensor], Tensor], pictures: list[np.ndarray], top: int) -> list[Ranking]:
+    def _rankings(self, pictures: list[np.ndarray], top: int) -> list[Ranking]:
         with self.inference():
-            logits = forward(self.as_input(torch.from_numpy(np.stack(pictures))))
+            logits = self.forward(self.as_input(torch.from_numpy(np.stack(pictures))))
         scores, classes = logits.float().softmax(1).topk(min(top, logits.shape[1]))
         return [
             [{"label": self.config.labels[i], "score": score} for i, score in zip(*row, strict=True)]

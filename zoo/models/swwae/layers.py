@@ -65,6 +65,10 @@ class WhatWhere(nn.Module):
             where = self._softmax(x, where)
         return what, where
 
+    def what(self, x: Tensor) -> Tensor:
+        """For a classifier alone. On a CPU, finding the where would take longer than the maximum."""
+        return F.max_pool2d(x, self.window, ceil_mode=True) if self.beta == math.inf and x.is_cpu else self(x)[0]
+
     def unpool(self, what: Tensor, where: Tensor) -> Tensor:
         if self.mode == "upsample":
             return self._upsample(what)

@@ -74,11 +74,11 @@ class SWWAE(ImageClassifier):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Logits (N, classes) for pixels (N, C, H, W) in [0, 1]."""
-        return self.head(self.encode(pixels)[0])
+        return self.head(self._top(pixels))
 
     def features(self, pixels: Tensor) -> Tensor:
         """The top map averaged over space, (N, maps): a vector an image, for search and clustering."""
-        return self.encode(pixels)[0].mean((2, 3))
+        return self._top(pixels).mean((2, 3))
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, Where]:
         maps, where = self._up(pixels)
@@ -128,10 +128,19 @@ class SWWAE(ImageClassifier):
                 terms["intermediate"] = config.intermediate_weight * torch.stack(list(error.values())).sum()
         return terms
 
+    def _standardised(self, pixels: Tensor) -> Tensor:
+        self.check_pixels(pixels)
+        return (pixels.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
+
+    def _top(self, pixels: Tensor) -> Tensor:
+        x = self._standardised(pixels)
+        for layer in self.encoder:
+            x = layer.what(x) if isinstance(layer, WhatWhere) else layer(x)
+        return x
+
     def _up(self, pixels: Tensor) -> tuple[list[Tensor], Where]:
         """The input of every encoder layer and, last, the top map."""
-        self.check_pixels(pixels)
-        x = (pixels.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
+        x = self._standardised(pixels)
         maps, positions = [x], []
         for layer in self.encoder:
             if isinstance(layer, WhatWhere):
