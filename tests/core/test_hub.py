@@ -73,7 +73,7 @@ def test_the_command_sends_the_models_own_files_in_one_commit(hub, cli, tmp_path
     files = hub.revisions["me/bugs"]["main"][1]
     assert sorted(files) == ["README.md", "config.json", "model.safetensors"]
     assert sum("/commit/" in path for path in hub.requests) == 1
-    assert b"from_pretrained('me/bugs')" in files["README.md"]
+    assert b'from_pretrained("me/bugs")' in files["README.md"]
     assert not any(secret.encode() in content for content in files.values() for secret in (TOKEN, str(tmp_path)))
 
 

@@ -1,5 +1,6 @@
 """The model card, rendered from a model's record."""
 
+import json
 import re
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
@@ -19,11 +20,12 @@ def text(value: str) -> str:
 def render_card(model: Model, record: Record, source: str) -> str:
     """`source` is what the snippet passes to `from_pretrained`."""
     name = source.rpartition("/")[2]
+    quoted = json.dumps(source, ensure_ascii=False)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     parts = [f"# {text(name)}", f"{model.summary} It has {parameters:,} parameters."]
     if record.measurement:
         parts.append(f"![What the model makes of the sample inputs]({FIGURE})")
-    parts += ["## Use", f"```python\nimport zoo\n\nmodel = zoo.from_pretrained({source!r})\n{model.usage}\n```"]
+    parts += ["## Use", f"```python\nimport zoo\n\nmodel = zoo.from_pretrained({quoted})\n{model.usage}\n```"]
     if labels := getattr(model.config, "labels", ()):
         more = f", and {len(labels) - MOST_LABELS} more" if len(labels) > MOST_LABELS else ""
         parts.append(f"Labels: {', '.join(map(text, labels[:MOST_LABELS]))}{more}.")
