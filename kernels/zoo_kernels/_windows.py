@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+Ints = Sequence[int]
 Window = int | Sequence[int]
 Triple = tuple[int, int, int]
 

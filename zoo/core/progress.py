@@ -11,6 +11,10 @@ T = TypeVar("T")
 QUIET_SECONDS = 1.0  # a shorter job shows no bar
 
 
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 def track(items: Iterable[T], title: str, total: int | None, done: int = 0) -> "tqdm[T]":
     """Of several processes, the first draws. A log file gets a line a minute."""
     return tqdm(
@@ -23,5 +27,5 @@ def track(items: Iterable[T], title: str, total: int | None, done: int = 0) -> "
         mininterval=0.2 if sys.stderr.isatty() else 60,
         maxinterval=60,
         smoothing=0.02,
-        disable=os.environ.get("RANK", "0") != "0",
+        disable=not is_first_process(),
     )

@@ -13,10 +13,6 @@ from accelerate.state import AcceleratorState
 from zoo.core.devices import choose_device
 
 
-def is_first_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
-
-
 def own_device(name: str | torch.device | None) -> torch.device:
     """Under `torchrun`, each process takes the GPU of its rank."""
     device = choose_device(name)

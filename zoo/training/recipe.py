@@ -16,11 +16,12 @@ import torch
 from zoo.core import registry
 from zoo.core.errors import ZooError, unknown
 from zoo.core.model import Model
+from zoo.core.progress import is_first_process
 from zoo.core.record import Dataset, Measurement, Published, Record
 from zoo.core.settings import changed, names
 from zoo.data.datasets import Source, locate
 
-from .machine import is_first_process, own_device
+from .machine import own_device
 from .run import Run
 from .settings import Training
 

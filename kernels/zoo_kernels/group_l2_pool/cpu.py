@@ -6,7 +6,6 @@ run, whatever the stride and the wrapping.
 """
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,8 +14,8 @@ import numpy as np
 from torch import Tensor
 
 from .._threaded import threaded
+from .._windows import Ints
 
-Ints = Sequence[int]
 TASKS = 64  # each has scratch planes of its own
 ZERO = np.float32(0)
 

@@ -7,9 +7,9 @@ import torch
 import triton
 from torch import Tensor
 
+from .._windows import Ints
 from . import kernels
 
-Ints = Sequence[int]
 TILE_ELEMENTS = 512
 RUNS, CELLS = (4, 16, 32), (1, 2, 4, 8)
 

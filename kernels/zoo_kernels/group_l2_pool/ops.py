@@ -8,10 +8,8 @@ from torch import Tensor
 
 from .._dispatch import uses_triton
 from .._gradients import differentiable_gradients
-from .._windows import empty_maps, is_channels_last
+from .._windows import Ints, empty_maps, is_channels_last
 from . import reference
-
-Ints = Sequence[int]
 
 
 @torch.library.custom_op("zoo_kernels::group_l2_pool", mutates_args=())

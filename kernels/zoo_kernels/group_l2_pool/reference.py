@@ -1,14 +1,10 @@
 """Group L2 pooling in plain PyTorch: the specification, and the path for devices with no Triton."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._windows import pooled_size
-
-Ints = Sequence[int]
+from .._windows import Ints, pooled_size
 
 
 def pool(x: Tensor, weight: Tensor | None, window: Ints, stride: Ints, wrap: bool, eps: float) -> Tensor:

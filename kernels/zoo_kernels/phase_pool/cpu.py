@@ -5,7 +5,6 @@ runs along the channels, and is vectorised.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -16,10 +15,9 @@ from torch import Tensor
 
 from .._simd import exp
 from .._threaded import threaded
-from .._windows import channels_innermost
+from .._windows import Ints, channels_innermost
 from .reference import rounding
 
-Ints = Sequence[int]
 ROUNDING = rounding(torch.float32)
 ZERO, ONE = np.float32(0), np.float32(1)
 helper: Any = numba.njit(cache=True, error_model="numpy", forceinline=True)

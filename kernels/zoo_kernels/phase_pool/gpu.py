@@ -9,11 +9,10 @@ import torch
 import triton
 from torch import Tensor
 
-from .._windows import is_channels_last
+from .._windows import Ints, is_channels_last
 from . import kernels
 from .reference import rounding
 
-Ints = Sequence[int]
 TILE_ELEMENTS = 1024  # eight a thread: one 16-byte load of half-precision values
 LONGEST_RUN = 64
 MOST_CELLS = 16

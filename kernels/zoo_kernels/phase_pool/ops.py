@@ -1,7 +1,6 @@
 """The kernels as PyTorch operators, with their shapes and gradients."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,10 +9,8 @@ from torch import Tensor
 
 from .._dispatch import uses_triton
 from .._gradients import differentiable_gradients
-from .._windows import empty_maps, is_channels_last, pooled_size
+from .._windows import Ints, empty_maps, is_channels_last, pooled_size
 from . import reference
-
-Ints = Sequence[int]
 
 
 def _backend(x: Tensor) -> Any:
