@@ -1,19 +1,25 @@
 """Render the docs' tables from the checkpoints' records and the benchmark's CSV.
 
 A table stands between `<!-- table: NAME -->` and `<!-- end -->` in README.md or a page of docs/.
+The arguments name the pages; by default all.
 """
 
 import csv
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+import msgspec
 
 from zoo.core import registry
 from zoo.core.files import CONFIG
 from zoo.core.manifest import read_manifest
+from zoo.core.record import Measurement, figure, headline
 
 ROOT = Path(__file__).resolve().parent.parent
 BENCHMARK = ROOT / "docs" / "benchmark.csv"
+RESULTS = ROOT / "docs" / "results"
 Row = dict[str, str]
 
 
@@ -37,11 +43,31 @@ def models_table() -> str:
     for name, folder in registry.bundled().items():
         record = read_manifest(folder / CONFIG).record
         assert record.dataset and record.measurement, f"{name} has not been measured"
-        results = ", ".join(f"{metric} {value:.2f}" for metric, value in record.measurement.results.items())
+        results = headline(record.measurement.results)
         published = record.measurement.published
-        theirs = f"{published.metric} {published.value:.2f} (protocol in the card)" if published else ""
+        theirs = f"{published.metric} {figure(published.value)} (protocol in the card)" if published else ""
         rows.append([f"[`{name}`](checkpoints/{name}/README.md)", record.dataset.name, results, theirs])
     return markdown(["model", "data", "measured on the test split", "published"], rows)
+
+
+def measurement(name: str) -> Measurement:
+    """That of a checkpoint, or of a recipe whose weights do not ship."""
+    if name not in registry.bundled():
+        return msgspec.json.decode((RESULTS / f"{name}.json").read_bytes(), type=Measurement)
+    measured = read_manifest(registry.bundled()[name] / CONFIG).record.measurement
+    assert measured, f"{name} has not been measured"
+    return measured
+
+
+def results_table(names: list[str]) -> str:
+    """A column for each model, or a row where there are more models than results."""
+    results = {f"`{name}`": measurement(name).results for name in names}
+    metrics = list(dict.fromkeys(metric for values in results.values() for metric in values))
+    rows = [["", *(metric.replace("_", " ") for metric in metrics)]]
+    rows += [[name, *(figure(values[m]) if m in values else "" for m in metrics)] for name, values in results.items()]
+    if len(metrics) > len(names):
+        rows = [list(column) for column in zip(*rows, strict=True)]
+    return markdown(rows[0], rows[1:])
 
 
 def benchmark_table(name: str) -> str:
@@ -66,20 +92,23 @@ def _cells(case: dict[str, Row], others: list[str]) -> list[str]:
     return cells
 
 
-def rendered_pages() -> dict[Path, str]:
-    def render(match: re.Match[str]) -> str:
-        table = models_table() if match[1] == "models" else benchmark_table(match[1])
-        return f"<!-- table: {match[1]} -->\n{table}\n<!-- end -->"
+def table(title: str) -> str:
+    kind, *names = title.split()
+    return (
+        models_table() if title == "models" else results_table(names) if kind == "results" else benchmark_table(title)
+    )
 
+
+def rendered(page: Path) -> str:
     pattern = re.compile(r"^<!-- table: ([\w -]+) -->$.*?<!-- end -->", re.DOTALL | re.MULTILINE)
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    return {page: pattern.sub(render, page.read_text(encoding="utf-8")) for page in pages}
+    content = page.read_text(encoding="utf-8")
+    return pattern.sub(lambda match: f"<!-- table: {match[1]} -->\n{table(match[1])}\n<!-- end -->", content)
 
 
-def main() -> None:
-    for page, content in rendered_pages().items():
-        page.write_text(content, encoding="utf-8")
+def main(pages: Iterable[Path] = ()) -> None:
+    for page in pages or [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        page.write_text(rendered(page), encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main()
+    main([Path(page) for page in sys.argv[1:]])

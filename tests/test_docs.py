@@ -23,8 +23,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch, hub):
 
 
 def test_the_tables_are_rendered_from_the_records():
-    for page, content in runpy.run_path(ROOT / "scripts" / "tables.py")["rendered_pages"]().items():
-        assert page.read_text(encoding="utf-8") == content, "run scripts/tables.py"
+    rendered = runpy.run_path(ROOT / "scripts" / "tables.py")["rendered"]
+    for page in PAGES:
+        assert page.read_text(encoding="utf-8") == rendered(page), "run scripts/tables.py"
 
 
 def imports(folder):

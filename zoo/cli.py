@@ -1,13 +1,14 @@
 """The `zoo` command. Torch is imported only by the commands that need it."""
 
 import gc
+import inspect
 import json
 import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ import click
 import zoo
 from zoo import ZooError, writers
 from zoo.core import registry
+from zoo.core.calls import call
+from zoo.core.errors import unknown
 from zoo.core.files import CONFIG, write_atomically
 from zoo.core.manifest import read_manifest
 
@@ -24,6 +27,11 @@ log = logging.getLogger("zoo")
 device_option = click.option("--device", help="Such as cpu or cuda:1; by default the best that there is.")
 data_option = click.option("--data", help="A folder or a Hub dataset id; by default the recipe's dataset.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+output_option = click.option("--output", type=Path, help="A file for the result; for several pictures, a folder.")
+
+
+def set_option(purpose: str) -> Callable[[Any], Any]:
+    return click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help=purpose)
 
 
 @click.group("zoo", context_settings={"help_option_names": ["-h", "--help"]})
@@ -50,17 +58,19 @@ def list_models(as_json: bool) -> None:
 @app.command()
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True)
-@click.option("--output", type=Path, help="Write to this .json or .txt file.")
+@output_option
+@set_option("Pass an option to the model, such as sigma=0.1.")
 @device_option
 @json_option
-def predict(model: str, inputs: Sequence[str], output: Path | None, device: str | None, as_json: bool) -> None:
-    """Run a model on files or folders.
+def predict(
+    model: str, inputs: Sequence[str], output: Path | None, changes: Sequence[str], device: str | None, as_json: bool
+) -> None:
+    """Run a model on files, folders or text, as suits it.
 
     An input that cannot be read is named, the rest go on, and the exit status is 1.
     """
-    if output:
-        _check_output(output, inputs, ".json", ".txt")
-    results, failed = zoo.from_pretrained(model, device=device).predict_arguments(inputs), 0
+    loaded, failed = zoo.from_pretrained(model, device=device), 0
+    results = call(loaded.predict_arguments, [inputs], dict(map(_key_and_value, changes)))
 
     def successes() -> Iterator[tuple[str, Any]]:
         nonlocal failed
@@ -71,11 +81,31 @@ def predict(model: str, inputs: Sequence[str], output: Path | None, device: str 
             else:
                 yield name, result
 
-    with ExitStack() as stack:
-        out = stack.enter_context(write_atomically(output, "w")) if output else sys.stdout
-        writers.write_rankings(successes(), out, as_json or (output is not None and output.suffix.lower() == ".json"))
+    writers.write(successes(), inputs, output, as_json, partial(writers.ranking_text, score_format=loaded.score_format))
     if failed:
         sys.exit(1)
+
+
+@app.command()
+@click.argument("model")
+@click.argument("method")
+@click.argument("words", nargs=-1, metavar="[INPUT...] [KEY=VALUE...]")
+@output_option
+@device_option
+@json_option
+def run(model: str, method: str, words: Sequence[str], output: Path | None, device: str | None, as_json: bool) -> None:
+    """Call one of a model's other methods, such as analogy."""
+    loaded = zoo.from_pretrained(model, device=device)
+    if not loaded.commands:
+        raise ZooError(f"{model} has no method to run: use `zoo predict`")
+    if method not in loaded.commands:
+        raise unknown("method", method, loaded.commands)
+    function = getattr(loaded, method)
+    keys = tuple(f"{name}=" for name in inspect.signature(function).parameters)
+    inputs = [word for word in words if not word.startswith(keys)]  # such as the sum 101+1=
+    result = call(function, inputs, dict(_key_and_value(word) for word in words if word.startswith(keys)))
+    describe = partial(writers.ranking_text, score_format=loaded.score_format, shown=None)
+    writers.write([("", result)], inputs, output, as_json, describe)
 
 
 @app.command(epilog=f"Recipes: {', '.join(registry.entries('recipe'))}.")
@@ -83,7 +113,7 @@ def predict(model: str, inputs: Sequence[str], output: Path | None, device: str 
 @data_option
 @click.option("--output", type=Path, help="The model's folder; by default runs/RECIPE.")
 @click.option("--steps", type=int, help="Short for --set steps=N.")
-@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a setting of the recipe.")
+@set_option("Change a setting of the recipe.")
 @click.option("--overwrite", is_flag=True, help="Replace a model or another run in the folder.")
 @click.option("--tensorboard", is_flag=True, help="Log to OUTPUT/tensorboard.")
 @device_option
@@ -119,7 +149,7 @@ def evaluate(model: str, data: str | None, device: str | None, as_json: bool) ->
 @device_option
 def show(model: str, inputs: Sequence[str], output: Path, device: str | None) -> None:
     """Draw the picture that explains a model, of the inputs or of its samples."""
-    _check_output(output, inputs, ".png", ".jpg", ".jpeg", ".svg", ".pdf")
+    writers.check_output(output, inputs, ".png", ".jpg", ".jpeg", ".svg", ".pdf")
     figure = zoo.from_pretrained(model, device=device).figure(inputs)
     with write_atomically(output) as file:
         figure.savefig(file, format=output.suffix[1:].lower())
@@ -154,22 +184,19 @@ def publish(models: Sequence[str], all_bundled: bool, owner: str, private: bool,
     writers.write_table(rows, as_json)
 
 
-def _setting(change: str) -> tuple[str, Any]:
+def _key_and_value(change: str) -> tuple[str, str]:
     key, equals, value = (part.strip() for part in change.partition("="))
     if not equals:
         raise ZooError(f"--set takes key=value, got {change!r}")
+    return key, value
+
+
+def _setting(change: str) -> tuple[str, Any]:
+    key, value = _key_and_value(change)
     try:
         return key, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
     except ValueError:
         return key, value
-
-
-def _check_output(output: Path, inputs: Sequence[str], *suffixes: str) -> None:
-    if output.suffix.lower() not in suffixes:
-        raise ZooError(f"--output must end in one of {', '.join(suffixes)}, got {output}")
-    if any(output.resolve() == Path(given).resolve() for given in inputs):
-        raise ZooError(f"--output {output} would overwrite an input")
-    output.parent.mkdir(parents=True, exist_ok=True)
 
 
 class _OneLine(logging.Formatter):

@@ -1,10 +1,22 @@
 """How the command line writes results. One writer for each kind serves every model."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
 from typing import Any, TextIO
 
+from zoo.core.errors import ZooError
+from zoo.core.files import write_atomically
+from zoo.core.record import figure, headline
+
+log = logging.getLogger(__name__)
+
+Results = Iterable[tuple[str, Any]]  # each under the name of its input
 SHOWN_LABELS = 3
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
 
 
 def printable(text: str) -> str:
@@ -12,28 +24,129 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def write_rankings(results: Iterable[tuple[str, Sequence[Mapping[str, Any]]]], out: TextIO, as_json: bool) -> None:
-    """Each result goes out as it comes, so none are held."""
+def check_output(output: Path, inputs: Sequence[str], *suffixes: str) -> None:
+    if output.suffix.lower() not in suffixes:
+        raise ZooError(f"--output must end in one of {', '.join(suffixes)}, got {output}")
+    if any(output.resolve() == Path(given).resolve() for given in inputs):
+        raise ZooError(f"--output {output} would overwrite an input")
+    output.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write(
+    results: Results, inputs: Sequence[str], output: Path | None, as_json: bool, describe: Callable[[Any], str]
+) -> None:
+    """Each result goes out as it comes, so none are held. `describe` words a ranking."""
+    import numpy as np
+    from PIL import Image
+
+    rest = iter(results)
+    first = next(rest, None)
+    if first is None or first[1] is None:
+        return print("[]") if as_json else None
+    results = chain([first], rest)
+    if isinstance(first[1], Image.Image):
+        return _write_pictures(results, inputs, output)
+    suffixes = (".npy", ".npz", ".json") if isinstance(first[1], np.ndarray) else (".json", ".txt")
+    if output is None:
+        return _write_json(results, sys.stdout) if as_json else _write_text(results, sys.stdout, describe)
+    check_output(output, inputs, *suffixes)
+    if output.suffix.lower() in (".npy", ".npz"):
+        return _write_arrays(results, output)
+    with write_atomically(output, "w") as file:
+        return (
+            _write_json(results, file)
+            if as_json or output.suffix.lower() == ".json"
+            else _write_text(results, file, describe)
+        )
+
+
+def ranking_text(ranking: Sequence[Mapping[str, Any]], score_format: str, shown: int | None = SHOWN_LABELS) -> str:
+    return ", ".join(f"{entry['label']} {entry['score']:{score_format}}" for entry in ranking[:shown])
+
+
+def _write_json(results: Results, out: TextIO) -> None:
     opening = "["
-    for name, ranking in results:
-        if as_json:
-            out.write(f"{opening}\n{json.dumps({'input': name, 'predictions': ranking})}")
-            opening = ","
-        else:
-            best = ", ".join(f"{entry['label']} {entry['score']:.1%}" for entry in ranking[:SHOWN_LABELS])
-            print(printable(f"{name}: {best}"), file=out)
-    if as_json:
-        out.write("[]\n" if opening == "[" else "\n]\n")
+    for name, result in results:
+        out.write(f"{opening}\n{json.dumps({'input': name, 'predictions': result}, default=lambda x: x.tolist())}")
+        opening = ","
+    out.write("\n]\n")
+
+
+def _write_text(results: Results, out: TextIO, describe: Callable[[Any], str]) -> None:
+    for name, result in results:
+        evidence = []
+        if isinstance(result, list) and result and isinstance(result[0], Mapping):
+            result, evidence = describe(result), result[0].get("evidence", [])
+        elif getattr(result, "shape", ()):
+            result = f"an array of shape {tuple(result.shape)}; --output FILE.npz saves it"
+        for line in [f"{name}: {result}" if name else str(result), *(f"    {line}" for line in evidence)]:
+            print(printable(line), file=out)
+
+
+def _write_arrays(results: Results, output: Path) -> None:
+    from zipfile import ZipFile
+
+    import numpy as np
+
+    with write_atomically(output) as file:
+        if output.suffix.lower() == ".npy":
+            np.save(file, _only(results, f"{output} holds one array: for several inputs, write a .npz file")[1])
+            return
+        with ZipFile(file, "w") as archive:  # as `np.savez` does, but an array at a time
+            for name, array in results:
+                with archive.open(f"{name or 'result'}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+
+
+def _write_pictures(results: Results, inputs: Sequence[str], output: Path | None) -> None:
+    from PIL import Image
+
+    if output is None:
+        raise ZooError("the result is a picture: pass --output with a file such as out.png, or a folder")
+    to_folder = output.is_dir() or not output.suffix
+    if not to_folder:
+        results = [_only(results, f"{output} holds one picture: for several inputs, give a folder")]
+    elif any(output.resolve().is_relative_to(Path(given).resolve()) for given in inputs):
+        raise ZooError(f"--output {output} is among the inputs: give another folder")
+    written: dict[Path, str] = {}
+    for name, picture in results:
+        path = output / _place_among(name, inputs).with_suffix(".png") if to_folder else output
+        if written.setdefault(path, name) != name:
+            raise ZooError(f"{written[path]} and {name} would both be saved as {path}")
+        check_output(path, [name], *PICTURE_SUFFIXES)
+        if path.exists():
+            check_output(path, inputs, *PICTURE_SUFFIXES)
+        with write_atomically(path) as file:
+            picture.save(file, Image.registered_extensions()[path.suffix.lower()], quality=95)
+        log.info("saved %s", path)
+
+
+def _place_among(name: str, inputs: Sequence[str]) -> Path:
+    """A file found in a folder keeps its subfolders."""
+    path = Path(name or "result")
+    return next((path.relative_to(parent) for parent in path.parents if parent in map(Path, inputs)), Path(path.name))
+
+
+def _only(results: Results, message: str) -> tuple[str, Any]:
+    rest = iter(results)
+    first = next(rest)
+    if next(rest, None):
+        raise ZooError(message)
+    return first
 
 
 def write_results(results: Mapping[str, float], titles: Mapping[str, str], as_json: bool) -> None:
-    print(json.dumps(results) if as_json else "\n".join(f"{titles[name]}: {x:.2f}" for name, x in results.items()))
+    print(
+        json.dumps(results)
+        if as_json
+        else "\n".join(f"{titles.get(name, name)}: {figure(x)}" for name, x in results.items())
+    )
 
 
 def write_table(records: Sequence[Mapping[str, Any]], as_json: bool) -> None:
     def cell(value: Any) -> str:
         if isinstance(value, Mapping):
-            value = [f"{name} {number:.2f}" for name, number in value.items()]
+            return headline(dict(value))
         return value if isinstance(value, str) else ", ".join(value)
 
     if as_json:

@@ -7,7 +7,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from .files import FIGURE
 from .model import Model
-from .record import Measurement, Record
+from .record import Measurement, Record, figure
 
 MOST_LABELS = 50
 
@@ -41,8 +41,8 @@ def _results(model: Model, measured: Measurement) -> list[str]:
     published = measured.published
     table = [f"| {text(measured.split)} split | measured | published |", "| --- | --- | --- |"]
     for metric, value in measured.results.items():
-        theirs = f"{published.value:.2f}" if published and published.metric == metric else ""
-        table.append(f"| {text(model.metrics.get(metric, metric))} | {value:.2f} | {theirs} |")
+        theirs = figure(published.value) if published and published.metric == metric else ""
+        table.append(f"| {text(model.metrics.get(metric, metric))} | {figure(value)} | {theirs} |")
     parts = ["\n".join(table), text(measured.protocol)]
     if published:
         parts.append(f"The published figure is that of {text(published.source)}. {text(published.protocol)}")
@@ -54,12 +54,12 @@ def _metadata(model: Model, record: Record, name: str) -> ModelCardData:
     results = [
         EvalResult(
             task_type=model.task,
-            dataset_type=dataset.hub_id if dataset else "custom",
+            dataset_type=(dataset and (dataset.hub_id or dataset.folder)) or "custom",
             dataset_name=dataset.name if dataset else "custom",
             dataset_split=measured.split,
             metric_type=metric,
             metric_name=model.metrics.get(metric),
-            metric_value=round(value, 2),
+            metric_value=float(figure(value)),
         )
         for measured in filter(None, [measured])
         for metric, value in measured.results.items()
@@ -69,7 +69,7 @@ def _metadata(model: Model, record: Record, name: str) -> ModelCardData:
         pipeline_tag=model.task,
         tags=[model.architecture],
         license=dataset.license if dataset else None,
-        datasets=[dataset.hub_id] if dataset else None,
+        datasets=[dataset.hub_id] if dataset and dataset.hub_id else None,
         model_name=name,
         eval_results=results or None,
     )

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -26,6 +27,8 @@ class Model(nn.Module):
     task: ClassVar[str]  # the Hub's pipeline tag
     metrics: ClassVar[dict[str, str]]  # the title of each result
     usage: ClassVar[str]  # Python that follows `model = zoo.from_pretrained(...)`
+    commands: ClassVar[tuple[str, ...]] = ()  # the methods that `zoo run` may call
+    score_format: ClassVar[str] = ".1%"  # of a ranking on the terminal
 
     def __init__(self, config: Any) -> None:
         super().__init__()
@@ -48,7 +51,10 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def predict_arguments(self, arguments: Sequence[str]) -> Iterator[tuple[str, Any]]:
-        """For `zoo predict`: yield a name and a result, or a `ZooError`, for each input that the arguments name."""
+        """For `zoo predict`: yield a name and a result, or a `ZooError`, for each input that the arguments name.
+
+        A subclass's keyword parameters are the options of `--set`.
+        """
         raise NotImplementedError
 
     def evaluate(self, data: str | os.PathLike[str] | None = None) -> dict[str, float]:
@@ -97,7 +103,7 @@ class Model(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next(chain(self.parameters(), self.buffers())).device
 
     @property
     def measurement(self) -> Measurement | None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Dataset:
     name: str
-    hub_id: str
-    folder: str  # under ZOO_DATA
+    hub_id: str  # empty if no copy is known there
+    folder: str  # under ZOO_DATA; empty if the recipe generates its data
     credit: str
     terms: str
     license: str  # the Hub's identifier for what the terms allow of the weights
@@ -42,3 +42,12 @@ class Record:
     dataset: Dataset | None = None
     limits: tuple[str, ...] = ()
     measurement: Measurement | None = None
+
+
+def figure(value: float) -> str:
+    """A result as cards, tables and the terminal show it: two decimals, or three digits of a small one."""
+    return f"{value:.2f}" if abs(value) >= 1 or value == 0 else f"{value:#.3g}"
+
+
+def headline(results: dict[str, float]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {figure(value)}" for name, value in list(results.items())[:1])

@@ -4,7 +4,7 @@ import logging
 import os
 import unicodedata
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from zoo.core.errors import ZooError
-from zoo.core.hub import is_hub_id
 from zoo.core.progress import track
 from zoo.core.record import Dataset
 
 from .folders import image_files, visible
-from .images import SUFFIXES, ImageInput, read_image
+from .images import SUFFIXES, ImageInput, read_image, read_whole
+from .tables import holds_tables, load_tables
 
 log = logging.getLogger(__name__)
 
@@ -63,37 +63,56 @@ def locate(data: Source | None, dataset: Dataset | None) -> Source:
         return data
     if dataset is None:
         raise ZooError("this model names no dataset of its own: give one with --data")
+    if not dataset.folder:
+        return ""
     if (root := os.environ.get("ZOO_DATA")) and (Path(root) / dataset.folder).is_dir():
         return Path(root) / dataset.folder
+    if not dataset.hub_id:
+        raise ZooError(f"give the folder of {dataset.name} with --data, or put it in $ZOO_DATA/{dataset.folder}")
     return dataset.hub_id
+
+
+def whole_images(source: Source, split: str, channels: int | None) -> Iterator[np.ndarray] | None:
+    """The pictures of a split at their own size, whatever their classes, or None if the source lacks it."""
+    if (found := _find(source, split, with_labels=False)) is None:
+        return None
+    return (picture for _, picture in _readable(found, split, lambda image: read_whole(image, channels)))
 
 
 def load_images(source: Source, split: str, size: int, channels: int) -> Images | None:
     """One of `SPLITS`, or None if the source lacks it. An unreadable image is named and left out."""
-    path = Path(source).expanduser()
-    if path.is_dir() and not any(path.glob("*.parquet")) and not any(path.glob("data/*.parquet")):
-        found = _from_folders(path, split)
-    else:
-        found = _from_table(source, split)
+    found = _find(source, split, with_labels=split != "unlabeled")
     if found is None:
         return None
-    sources, labels, names = found
+    _, labels, names = found
     if len(labels) * size * size * channels > MOST_BYTES:
         raise ZooError(f"{len(labels):,} images of {size}x{size} are over the limit of {MOST_BYTES >> 30} GiB")
     pixels = np.empty((len(labels), size, size, channels), np.uint8)
     kept: list[int] = []
-    for row, image in enumerate(track(sources, f"reading {split}", len(labels))):
-        try:
-            pixels[len(kept)] = read_image(image, size, channels)
-            kept.append(labels[row])
-        except ZooError as error:
-            log.warning("left out image %d of the %s split: %s", row, split, error)
+    for label, picture in _readable(found, split, lambda image: read_image(image, size, channels)):
+        pixels[len(kept)] = picture
+        kept.append(label)
     if not kept:
         raise ZooError(f"the {split} split of {source} has no readable image")
     return Images(torch.from_numpy(pixels[: len(kept)]), torch.tensor(kept), names)
 
 
 Found = tuple[Iterable[ImageInput], list[int], tuple[str, ...]]
+
+
+def _find(source: Source, split: str, with_labels: bool) -> Found | None:
+    if holds_tables(source):
+        return _from_table(source, split, with_labels)
+    return _from_folders(Path(source).expanduser(), split, with_labels)
+
+
+def _readable(found: Found, split: str, read: Callable[[ImageInput], np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+    sources, labels, _ = found
+    for row, image in enumerate(track(sources, f"reading {split}", len(labels))):
+        try:
+            yield labels[row], read(image)
+        except ZooError as error:
+            log.warning("left out image %d of the %s split: %s", row, split, error)
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
@@ -107,11 +126,11 @@ def _split_folders(root: Path) -> dict[str, Path]:
     return {"train": root} | {key: splits[key] for key in splits.keys() - labeled}
 
 
-def _from_folders(root: Path, split: str) -> Found | None:
+def _from_folders(root: Path, split: str, with_labels: bool) -> Found | None:
     splits = _split_folders(root)
     if (folder := splits.get(split)) is None:
         return None
-    if split == "unlabeled":
+    if not with_labels:
         files = list(image_files(folder))
         return (files, [NO_LABEL] * len(files), ()) if files else None
     entries = [folder / name for name in visible(folder)]
@@ -127,25 +146,19 @@ def _from_folders(root: Path, split: str) -> Found | None:
     return [file for files in classes.values() for file in files], labels, names
 
 
-def _from_table(source: Source, split: str) -> Found | None:
+def _from_table(source: Source, split: str, with_labels: bool) -> Found | None:
+    tables = load_tables(source)
     import datasets
 
-    path = Path(source).expanduser()
-    if not path.is_dir() and (not isinstance(source, str) or not is_hub_id(source)):
-        raise ZooError(f"there is no folder {source}")
-    try:
-        tables = datasets.load_dataset(str(path.resolve()) if path.is_dir() else str(source))
-    except Exception as error:  # the network, Arrow and the Hub each have their own kinds
-        raise ZooError(f"cannot load the dataset {source}: {error.__cause__ or error}") from None
     table = next((tables[name] for name in SPLITS[split] if name in tables), None)
     if table is None:
         return None
     column = next((name for name, kind in table.features.items() if isinstance(kind, datasets.Image)), None)
-    if column is None or (split != "unlabeled" and "label" not in table.features):
+    if column is None or (with_labels and "label" not in table.features):
         raise ZooError(f"{source} needs a column of images and one named label, but has {table.column_names}")
     cells = table.cast_column(column, datasets.Image(decode=False)).select_columns(column).iter(256)
     sources = (cell["bytes"] or cell["path"] for rows in cells for cell in rows[column])
-    if split == "unlabeled":
+    if not with_labels:
         return sources, [NO_LABEL] * len(table), ()
     values = table.data.column("label").to_pylist()
     if isinstance(kind := table.features["label"], datasets.ClassLabel):

@@ -27,16 +27,17 @@ def read_image(source: ImageInput, size: int, channels: int = 3) -> np.ndarray:
     It is turned upright, laid over white, and its central square is scaled to `size`.
     """
     with _faults_of(source):
-        image = _open(source, size)
-        if image.width * image.height == 0:
-            raise ValueError(f"it is {image.width}x{image.height} pixels")
-        if image.getexif().get(0x0112, 1) != 1:
-            image = ImageOps.exif_transpose(image)
-        image = _opaque(image, "RGB" if channels == 3 else "L")
+        image = _as_seen(_open(source, size), channels)
         side = min(image.size)
         left, top = (image.width - side) / 2, (image.height - side) / 2
         square = image.resize((size, size), Image.Resampling.BICUBIC, (left, top, left + side, top + side), 3.0)
     return np.asarray(square).reshape(size, size, channels)
+
+
+def read_whole(source: ImageInput, channels: int | None = None) -> np.ndarray:
+    """As `read_image`, but neither cropped nor scaled. With no `channels`, a grey file has one."""
+    with _faults_of(source):
+        return np.atleast_3d(np.array(_as_seen(_open(source, None), channels)))
 
 
 def to_pixels(images: Tensor) -> Tensor:
@@ -55,7 +56,16 @@ def _faults_of(source: ImageInput) -> Iterator[None]:
         raise ZooError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _open(source: ImageInput, size: int) -> Image.Image:
+def _as_seen(image: Image.Image, channels: int | None) -> Image.Image:
+    if image.width * image.height == 0:
+        raise ValueError(f"it is {image.width}x{image.height} pixels")
+    if image.getexif().get(0x0112, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    grey = channels == 1 if channels else Image.getmodebase(image.mode) == "L"
+    return _opaque(image, "L" if grey else "RGB")
+
+
+def _open(source: ImageInput, size: int | None) -> Image.Image:
     if isinstance(source, Image.Image):
         return source
     if isinstance(source, np.ndarray | Tensor):
@@ -66,7 +76,8 @@ def _open(source: ImageInput, size: int) -> Image.Image:
         image = Image.open(file, formats=FORMATS)
         if image.width * image.height > MOST_PIXELS:
             raise ValueError(f"{image.width}x{image.height} is over the limit of {MOST_PIXELS:,} pixels")
-        image.draft(None, (2 * size, 2 * size))  # a JPEG decodes at down to an eighth of its size
+        if size:
+            image.draft(None, (2 * size, 2 * size))  # a JPEG decodes at down to an eighth of its size
         image.load()
         image.getexif()  # a TIFF reads it from the open file
     return image

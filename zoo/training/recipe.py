@@ -23,7 +23,6 @@ from zoo.data.datasets import Source, locate
 
 from .machine import own_device
 from .run import Run
-from .settings import Training
 
 SECTIONS = ("config", "feed", "training")
 
@@ -41,7 +40,7 @@ class Recipe:
     name: str
     config: Any  # the model's dataclass
     feed: Any  # a dataclass: how the data is split and augmented
-    training: Training
+    training: Any  # a `Training` or, with no gradient steps, any dataclass with a seed
     dataset: Dataset
     fit: Callable[["Recipe", Source, Run], Fitted]
     published: Published | None = None

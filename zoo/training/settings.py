@@ -13,6 +13,7 @@ class Training:
     optimizer: Literal["muon", "adamw", "sgd"] = "adamw"
     learning_rate: float = 1e-3
     weight_decay: float = 0.0  # on matrices and filters, not on biases or batch norm
+    clip_norm: float = 0.0  # the largest norm of the whole gradient; 0 is no limit
     warmup: float = 0.03  # share of the run; then the rate falls linearly to zero
     ema: float = 0.99  # the trained model is this moving average of weights and statistics
     seed: int = 0
@@ -23,7 +24,7 @@ class Training:
 
     def __post_init__(self) -> None:
         check_range(self, 1, 10**9, "steps", "batch_size", "validate_every")
-        check_range(self, 0, 10**30, "learning_rate", "weight_decay", "save_every")
+        check_range(self, 0, 10**30, "learning_rate", "weight_decay", "clip_norm", "save_every")
         check_range(self, 0, 2**32 - 1, "seed")
         check_range(self, 0, 0.99999, "warmup", "ema")
 

@@ -46,6 +46,10 @@ class Trainer:
         self.accelerator.backward(sum(terms.values()))
         # One scaler serves all the optimisers; accelerate's wrapper would update it once for each.
         scaler = self.accelerator.scaler
+        if self.training.clip_norm:
+            for optimizer in self.optimizers if scaler else ():
+                scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip_norm, foreach=True)
         for optimizer, rates in zip(self.optimizers, self.rates, strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * self.training.rate(self.steps_done)
