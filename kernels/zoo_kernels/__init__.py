@@ -1,5 +1,6 @@
 """The hot ops of energy-zoo: Triton kernels on a GPU, PyTorch or Numba elsewhere."""
 
+from ._dispatch import cpu_loops
 from .batch_norm_relu import batch_norm_relu
 from .conv3x3 import conv3x3
 from .group_l2_pool import group_l2_pool
@@ -10,6 +11,7 @@ from .sparse_encode import sparse_encode
 __all__ = [
     "batch_norm_relu",
     "conv3x3",
+    "cpu_loops",
     "group_l2_pool",
     "memory_hops",
     "memory_read",

@@ -3,6 +3,8 @@
 import os
 import shutil
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -27,14 +29,28 @@ def uses_triton(x: Tensor) -> bool:
     return x.device.type in TRITON_DEVICES and x.dtype in TRITON_DTYPES and x.numel() > 0
 
 
+_loops_asked_for = False
+
+
+@contextmanager
+def cpu_loops() -> Iterator[None]:
+    """Within this block, eager code gets the CPU loops too. It holds for the whole process."""
+    global _loops_asked_for
+    before, _loops_asked_for = _loops_asked_for, True
+    try:
+        yield
+    finally:
+        _loops_asked_for = before
+
+
 def uses_numba(*tensors: Tensor) -> bool:
     """For the CPU loops that stand in for PyTorch's own ops.
 
-    They take a second to load, so only compiled code gets them; an exported model does not, so
-    that it runs without this package.
+    They take a second to load, so only compiled code and `cpu_loops` get them; an exported model
+    does not, so that it runs without this package.
     """
     return (
-        torch.compiler.is_compiling()
+        (torch.compiler.is_compiling() or _loops_asked_for)
         and not torch.compiler.is_exporting()
         and not torch.is_autocast_enabled("cpu")
         and all(x.device.type == "cpu" and x.dtype == torch.float32 and x.numel() > 0 for x in tensors)

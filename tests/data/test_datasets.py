@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -9,9 +10,10 @@ from PIL import Image
 from tiny import write_class_folders
 from zoo import ZooError
 from zoo.data.augment import Augmentation
-from zoo.data.datasets import Images, load_images
+from zoo.data.datasets import load_images
 from zoo.data.feed import Feed
 from zoo.data.step import Step
+from zoo.data.store import Images
 
 
 def load(source, split="train"):
@@ -69,15 +71,15 @@ def test_parquet(tmp_path, monkeypatch, class_labels):
     table.to_parquet(tmp_path / "pets" / "train-00000.parquet")
     images = load(tmp_path / "pets")
     assert [images.names[i] for i in images.labels] == ["dog", "cat", "dog"]
-    assert images.pixels[:, 0, 0, 0].tolist() == [10, 20, 30]
+    assert images.read()[:, 0, 0, 0].tolist() == [10, 20, 30]
 
 
 def test_the_parts_of_a_split_are_balanced_and_disjoint():
-    images = Images(torch.arange(30), torch.arange(30) % 3, ("a", "b", "c"))
+    images = Images.of(((i % 3, np.full(1, i, np.uint8)) for i in range(30)), ("a", "b", "c"))
     labeled, unlabeled, validation = Feed(validation=6, labeled=9).split(images, seed=1)
     assert labeled.labels.bincount().tolist() == [3, 3, 3]
     assert validation.labels.bincount().tolist() == [2, 2, 2]
-    assert sorted(torch.cat([labeled.pixels, unlabeled.pixels, validation.pixels]).tolist()) == list(range(30))
+    assert sorted(Images.pooled(labeled, unlabeled, validation).read()[:, 0].tolist()) == list(range(30))
 
 
 @given(st.integers(1, 40), st.integers(1, 12), st.integers(1, 3))

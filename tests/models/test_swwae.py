@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 from tiny import swwae
 from zoo import ZooError
-from zoo.data.datasets import Images
 from zoo.data.images import SAMPLES
+from zoo.data.store import Images
 from zoo.models.swwae import classifier
 
 CAT = SAMPLES / "cat.jpg"
@@ -123,12 +123,14 @@ def test_an_image_gets_one_answer_in_every_form_and_company(monkeypatch):
     assert (model.digest(), model.training, model.encoder[2].training) == (before, True, False)
 
 
-def test_scores_are_the_same_traced(monkeypatch):
+def test_scores_are_the_same_through_the_cpu_loops(monkeypatch):
     model = swwae()
-    images = Images(torch.randint(256, (40, 16, 16, 3), dtype=torch.uint8), torch.arange(40) % 2, ("a", "b"))
+    images = Images.of(
+        ((i % 2, torch.randint(256, (16, 16, 3), dtype=torch.uint8).numpy()) for i in range(40)), ("a", "b")
+    )
     monkeypatch.setattr(type(model), "_batch_size", 32)
     eager = model.score(images)
-    monkeypatch.setattr(classifier, "COMPILE_FROM_IMAGES", 1)
+    monkeypatch.setattr(classifier, "LOOPS_FROM_IMAGES", 1)
     assert model.score(images) == pytest.approx(eager, abs=1e-3)
 
 

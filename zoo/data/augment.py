@@ -18,21 +18,25 @@ class Augmentation:
     stretch: float = 0.28  # the largest change of aspect ratio, as a logarithm
     shift: float = 0.06  # how far a crop may pass the edge, as a share of the side
     strong_share: float = 0.5  # of the labelled images that get the strong view
+    tilt: float = 30.0  # the strong view's largest rotation in degrees; its shear is in proportion
+    recolour: bool = True  # let the strong view change hues, and not only light and sharpness
     cutout: float = 0.5  # the largest side of the strong view's grey square, as a share
 
     def __post_init__(self) -> None:
         check_range(self, 0, 1, "stretch", "shift", "strong_share", "cutout")
         check_range(self, 0.01, 1, "least_area")
+        check_range(self, 0, 180, "tilt")
 
     def __call__(self, pixels: Tensor, size: int, strong_share: float) -> Tensor:
         """Views of `pixels` (N, C, H, W) at `size`: a crop of each and, for the last `strong_share`
         of the batch, a warp, two changes of colour (as in RandAugment, Cubuk et al. 2020) and Cutout."""
         weak = len(pixels) - round(strong_share * len(pixels))
         matrices = self._crops(len(pixels))
-        matrices[weak:, :, :2] = _warps(len(pixels) - weak) @ matrices[weak:, :, :2]
+        matrices[weak:, :, :2] = _warps(len(pixels) - weak, self.tilt) @ matrices[weak:, :, :2]
         views = _resample(pixels, matrices.to(pixels.device), size)
         if weak < len(views):
-            views[weak:] = _cut_out(_recolour(_recolour(views[weak:])), self.cutout)
+            changes = _LIGHT_CHANGES + _HUE_CHANGES * self.recolour
+            views[weak:] = _cut_out(_recolour(_recolour(views[weak:], changes), changes), self.cutout)
         return views
 
     def _crops(self, n: int) -> Tensor:
@@ -48,11 +52,11 @@ def _uniform(low: float, high: float, *shape: int) -> Tensor:
     return low + (high - low) * torch.rand(shape)
 
 
-def _warps(n: int) -> Tensor:
-    """Half are left alone; the others rotate by up to 30 degrees, or shear along an axis."""
+def _warps(n: int, tilt: float) -> Tensor:
+    """Half are left alone; the others rotate by up to `tilt` degrees, or shear along an axis."""
     kind, amount = torch.randint(6, (n,)), _uniform(-1, 1, n)
-    angle = amount * math.radians(30) * (kind == 0)
-    upper, lower = (0.3 * amount * (kind == axis) for axis in (1, 2))
+    angle = amount * math.radians(tilt) * (kind == 0)
+    upper, lower = (tilt / 100 * amount * (kind == axis) for axis in (1, 2))
     return torch.stack([angle.cos(), upper - angle.sin(), lower + angle.sin(), angle.cos()], 1).view(n, 2, 2)
 
 
@@ -91,13 +95,15 @@ def _blur(x: Tensor) -> Tensor:
     return F.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
 
 
-# Each takes images, and for each an amount in [-1, 1].
-_COLOUR_CHANGES: list[Callable[[Tensor, Tensor], Tensor]] = [
+Change = Callable[[Tensor, Tensor], Tensor]  # takes images, and for each an amount in [-1, 1]
+_LIGHT_CHANGES: list[Change] = [
     lambda x, _: x,
     lambda x, amount: x * (1 + 0.7 * amount),  # brightness
     lambda x, amount: _blend(x.mean((1, 2, 3), keepdim=True), x, amount),  # contrast
     lambda x, amount: _blend(_grey(x), x, amount),  # saturation
     lambda x, amount: _blend(_blur(x), x, amount),  # sharpness
+]
+_HUE_CHANGES: list[Change] = [
     lambda x, amount: torch.lerp(x, torch.where(amount > 0, x.roll(1, 1), x.roll(-1, 1)), amount.abs() / 2),  # hue
     lambda x, amount: torch.where(x > 1 - amount.abs(), 1 - x, x),  # solarise
     lambda x, _: _grey(x).expand_as(x),
@@ -107,13 +113,13 @@ _COLOUR_CHANGES: list[Callable[[Tensor, Tensor], Tensor]] = [
 ]
 
 
-def _recolour(x: Tensor) -> Tensor:
+def _recolour(x: Tensor, changes: list[Change]) -> Tensor:
     """One random change for each image, in place. The draws stay on the CPU, so a GPU never waits."""
-    choices, amounts = torch.randint(len(_COLOUR_CHANGES), (len(x),)), _uniform(-1, 1, len(x), 1, 1, 1)
+    choices, amounts = torch.randint(len(changes), (len(x),)), _uniform(-1, 1, len(x), 1, 1, 1)
     for choice in choices.unique().tolist():
         rows = (choices == choice).nonzero()[:, 0]
         there, amount = rows.to(x.device, non_blocking=True), amounts[rows].to(x.device, non_blocking=True)
-        x[there] = _COLOUR_CHANGES[choice](x[there], amount).clamp(0, 1)
+        x[there] = changes[choice](x[there], amount).clamp(0, 1)
     return x
 
 

@@ -1,60 +1,33 @@
-"""A split of labelled images in memory, from a Hub dataset, parquet files or class folders."""
+"""A split of images, from a Hub dataset, parquet files or class folders."""
 
 import logging
 import os
 import unicodedata
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from itertools import chain, compress, islice
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from zoo.core.errors import ZooError
 from zoo.core.progress import track
 from zoo.core.record import Dataset
 
 from .folders import image_files, visible
-from .images import SUFFIXES, ImageInput, read_image, read_whole
+from .images import SUFFIXES, ImageInput, read_batches, read_image, read_whole, short_side
+from .store import NO_LABEL, Images
 from .tables import holds_tables, load_tables
 
 log = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str]
-MOST_BYTES = 8 * 2**30
-NO_LABEL = -1
 SPLITS = {
     "train": ("train", "training"),
     "validation": ("validation", "valid", "val"),
     "test": ("test", "testing"),
     "unlabeled": ("unlabeled", "unlabelled"),
 }
-
-
-@dataclass(frozen=True)
-class Images:
-    pixels: Tensor  # uint8 (N, size, size, channels)
-    labels: Tensor  # int64 (N,): places in `names`, or NO_LABEL
-    names: tuple[str, ...]
-
-    def __len__(self) -> int:
-        return len(self.pixels)
-
-    def __getitem__(self, rows: Tensor) -> "Images":
-        return Images(self.pixels[rows], self.labels[rows], self.names)
-
-    def named(self, names: Sequence[str]) -> "Images":
-        """The same images, with their labels numbered as in `names`."""
-        used = [self.names[i] for i in self.labels.unique().tolist() if i != NO_LABEL]
-        if strangers := [name for name in used if name not in names]:
-            raise ZooError(f"the data has the classes {strangers}, but the model knows only {list(names)}")
-        numbers = [names.index(name) if name in names else NO_LABEL for name in self.names]
-        return Images(self.pixels, torch.tensor([*numbers, NO_LABEL])[self.labels], tuple(names))
-
-    def checksum(self) -> int:
-        return zlib.crc32(self.pixels.numpy().data, zlib.crc32(self.labels.numpy().tobytes()))
 
 
 def locate(data: Source | None, dataset: Dataset | None) -> Source:
@@ -76,25 +49,34 @@ def whole_images(source: Source, split: str, channels: int | None) -> Iterator[n
     """The pictures of a split at their own size, whatever their classes, or None if the source lacks it."""
     if (found := _find(source, split, with_labels=False)) is None:
         return None
-    return (picture for _, picture in _readable(found, split, lambda image: read_whole(image, channels)))
+    return (picture for _, picture in _readable(found, split, lambda image: read_whole(image, channels), 2))
 
 
 def load_images(source: Source, split: str, size: int, channels: int) -> Images | None:
     """One of `SPLITS`, or None if the source lacks it. An unreadable image is named and left out."""
-    found = _find(source, split, with_labels=split != "unlabeled")
-    if found is None:
+    if (found := _find(source, split, with_labels=split != "unlabeled")) is None:
         return None
-    _, labels, names = found
-    if len(labels) * size * size * channels > MOST_BYTES:
-        raise ZooError(f"{len(labels):,} images of {size}x{size} are over the limit of {MOST_BYTES >> 30} GiB")
-    pixels = np.empty((len(labels), size, size, channels), np.uint8)
-    kept: list[int] = []
-    for label, picture in _readable(found, split, lambda image: read_image(image, size, channels)):
-        pixels[len(kept)] = picture
-        kept.append(label)
-    if not kept:
+    images = Images.of(_readable(found, split, lambda image: read_image(image, size, channels)), found[2])
+    if not images:
         raise ZooError(f"the {split} split of {source} has no readable image")
-    return Images(torch.from_numpy(pixels[: len(kept)]), torch.tensor(kept), names)
+    return images
+
+
+def load_unlabeled(source: Source, splits: Sequence[str], size: int, channels: int, most: int) -> Images:
+    """The images of `splits`, whatever their classes. Of more than `most`, only a sample is decoded."""
+    found = [part for split in splits if (part := _find(source, split, with_labels=False))]
+    count = sum(len(labels) for _, labels, _ in found)
+    drawn = compress(chain(*(images for images, _, _ in found)), np.random.default_rng(0).permutation(count) < most)
+    sample: Found = (drawn, [NO_LABEL] * min(count, most), ())
+    return Images.of(_readable(sample, "unlabelled", lambda image: read_image(image, size, channels)))
+
+
+def typical_side(source: Source, enough: int) -> int:
+    """The median of the training images' shorter sides, over a sample, up to `enough`."""
+    images, labels, _ = _find(source, "train", with_labels=False) or ([], [], ())
+    sample = islice(images, 0, None, len(labels) // 16 + 1)
+    sides = chain.from_iterable(read_batches(sample, lambda image: short_side(image, enough), 16))
+    return int(np.median([side for side in sides if isinstance(side, int)] or enough))
 
 
 Found = tuple[Iterable[ImageInput], list[int], tuple[str, ...]]
@@ -106,13 +88,16 @@ def _find(source: Source, split: str, with_labels: bool) -> Found | None:
     return _from_folders(Path(source).expanduser(), split, with_labels)
 
 
-def _readable(found: Found, split: str, read: Callable[[ImageInput], np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+def _readable(
+    found: Found, split: str, read: Callable[[ImageInput], np.ndarray], per_thread: int = 32
+) -> Iterator[tuple[int, np.ndarray]]:
     sources, labels, _ = found
-    for row, image in enumerate(track(sources, f"reading {split}", len(labels))):
-        try:
-            yield labels[row], read(image)
-        except ZooError as error:
-            log.warning("left out image %d of the %s split: %s", row, split, error)
+    pictures = chain.from_iterable(read_batches(sources, read, per_thread * torch.get_num_threads()))
+    for row, picture in enumerate(track(pictures, f"reading {split}", len(labels))):
+        if isinstance(picture, ZooError):
+            log.warning("left out image %d of the %s split: %s", row, split, picture)
+        else:
+            yield labels[row], picture
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
@@ -131,10 +116,13 @@ def _from_folders(root: Path, split: str, with_labels: bool) -> Found | None:
     if (folder := splits.get(split)) is None:
         return None
     if not with_labels:
-        files = list(image_files(folder))
+        apart = splits.get("unlabeled") if split != "unlabeled" else None
+        files = [str(path) for path in image_files(folder) if not (apart and path.is_relative_to(apart))]
         return (files, [NO_LABEL] * len(files), ()) if files else None
     entries = [folder / name for name in visible(folder)]
-    classes = {path: list(image_files(path)) for path in entries if path.is_dir() and path != splits.get("unlabeled")}
+    classes = {  # a string takes a quarter of a Path's memory
+        path: list(map(str, image_files(path))) for path in entries if path.is_dir() and path != splits.get("unlabeled")
+    }
     if not classes:
         raise ZooError(f"{folder} holds neither parquet files nor a folder of images for each class")
     if split == "train" and (empty := [str(path) for path, files in classes.items() if not files]):

@@ -10,9 +10,9 @@ from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 
 from .augment import Augmentation
-from .datasets import NO_LABEL, Images
 from .images import to_pixels
 from .step import Step
+from .store import NO_LABEL, Images
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,21 @@ class Feed(Augmentation):
         return images[kept], images[~kept & ~held_out], images[held_out]
 
     def batches(
-        self, labeled: Images, unlabeled: Tensor, batch_size: int, device: torch.device
+        self, labeled: Images, unlabeled: Images, batch_size: int, device: torch.device, guesses: Tensor | None = None
     ) -> Callable[[Step], dict[str, Tensor]]:
-        """The images stay on the device as uint8, and are augmented there."""
-        pixels, labels, unlabeled = labeled.pixels.to(device), labeled.labels.to(device), unlabeled.to(device)
+        """Augmented on the device. With `guesses`, a row for each unlabelled image, those need no weak view."""
+        read_labeled, read_unlabeled = labeled.reader(device), unlabeled.reader(device)
+        labels, full_size = labeled.labels.to(device), labeled.store.shape[0]
 
         def batch(step: Step) -> dict[str, Tensor]:
-            size = next((size for until, size in self.early_sizes if step.progress < until), pixels.shape[1])
-            rows = step.rows(len(pixels), batch_size)
-            views = {"pixels": self(to_pixels(pixels[rows]), size, self.strong_share), "labels": labels[rows]}
-            if self.unlabeled_ratio:
-                others = to_pixels(unlabeled[step.rows(len(unlabeled), self.unlabeled_ratio * batch_size)])
-                views |= {"weak": self(others, size, 0), "strong": self(others, size, 1)}
+            size = next((size for until, size in self.early_sizes if step.progress < until), full_size)
+            rows = step.rows(len(labeled), batch_size)
+            views = {"pixels": self(to_pixels(read_labeled(rows)), size, self.strong_share), "labels": labels[rows]}
+            if self.unlabeled_ratio and unlabeled:
+                rows = step.rows(len(unlabeled), self.unlabeled_ratio * batch_size)
+                others = to_pixels(read_unlabeled(rows))
+                views |= {"weak": self(others, size, 0)} if guesses is None else {"guesses": guesses[rows].to(device)}
+                views["strong"] = self(others, size, 1)
             return views
 
         return batch

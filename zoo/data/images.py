@@ -2,18 +2,22 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
 from zoo.core.errors import ZooError
 
 ImageInput: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
+T = TypeVar("T")
 
 SAMPLES = Path(__file__).with_name("samples")
 MOST_PIXELS = 120_000_000
@@ -38,6 +42,31 @@ def read_whole(source: ImageInput, channels: int | None = None) -> np.ndarray:
     """As `read_image`, but neither cropped nor scaled. With no `channels`, a grey file has one."""
     with _faults_of(source):
         return np.atleast_3d(np.array(_as_seen(_open(source, None), channels)))
+
+
+def short_side(source: ImageInput, enough: int) -> int:
+    """An image's shorter side, or `enough` if it is longer."""
+    with _faults_of(source):
+        return min(*_open(source, enough).size, enough)
+
+
+def read_batches(
+    images: Iterable[ImageInput], read: Callable[[ImageInput], T], size: int
+) -> Iterator[list[T | ZooError]]:
+    """`read` of each image, `size` at a time on several threads, with the error in place of one that fails."""
+
+    def attempt(image: ImageInput) -> T | ZooError:
+        try:
+            return read(image)
+        except ZooError as error:
+            return error
+
+    rest = iter(images)
+    with ThreadPoolExecutor(torch.get_num_threads()) as readers:
+        while batch := list(islice(rest, size)):
+            # Only files go to the threads: one PIL image, listed twice, cannot be loaded by two.
+            files = all(isinstance(image, str | os.PathLike | bytes) for image in batch)
+            yield list(readers.map(attempt, batch) if files else map(attempt, batch))
 
 
 def to_pixels(images: Tensor) -> Tensor:

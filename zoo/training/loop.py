@@ -18,6 +18,7 @@ from zoo.core.errors import ZooError
 from zoo.core.model import Model
 from zoo.core.progress import track
 from zoo.data.step import Step
+from zoo_kernels import cpu_loops
 
 from .machine import accelerator_for
 from .optimizers import build_optimizers
@@ -28,6 +29,7 @@ from .trainer import Trainer
 log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=Model)
+LOOPS_FROM_STEPS = 20  # a shorter run would spend more on loading the CPU loops than they save
 CHECK_EVERY = 10  # steps between looks at the loss, each of which waits for the device
 
 
@@ -55,6 +57,8 @@ def fit(
         accelerator = stack.enter_context(accelerator_for(run.device, training.mixed_precision))
         device = run.device
         stack.enter_context(reusing_memory(device))
+        if training.steps >= LOOPS_FROM_STEPS:
+            stack.enter_context(cpu_loops())
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         trainer = Trainer(model, optimizers(model, training), training, accelerator)
         best: dict[str, Any] = {"score": -math.inf}

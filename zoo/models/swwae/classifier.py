@@ -2,11 +2,11 @@
 
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,13 +17,16 @@ from zoo.core.errors import ZooError
 from zoo.core.model import Model
 from zoo.core.progress import track
 from zoo.core.record import Record
-from zoo.data.datasets import NO_LABEL, Images, load_images, locate
+from zoo.data.datasets import load_images, locate
 from zoo.data.folders import named_images
-from zoo.data.images import ImageInput, read_image, to_pixels
+from zoo.data.images import ImageInput, read_batches, read_image, to_pixels
+from zoo.data.store import NO_LABEL, Images
+from zoo_kernels import cpu_loops
 
+T = TypeVar("T")
 Ranking = list[dict[str, Any]]
 TOP = 5
-COMPILE_FROM_IMAGES = 2000
+LOOPS_FROM_IMAGES = 500
 
 
 class ImageClassifier(Model):
@@ -72,11 +75,17 @@ class ImageClassifier(Model):
         """The mean of each of `scores` over the labelled images."""
         if not len(images := images[images.labels != NO_LABEL]):
             raise ZooError("none of the images to score has a label")
-        scores = self._scorer(len(images))
-        batches = list(zip(images.pixels.split(self._batch_size), images.labels.split(self._batch_size), strict=True))
-        with self.inference(), reusing_memory(self.device):
-            rows = [scores(self.as_input(x), y.to(self.device)) for x, y in track(batches, "scoring", len(batches))]
-        return {name: torch.cat([row[name] for row in rows]).cpu().double().mean().item() for name in rows[0]}
+        totals: Counter[str] = Counter()
+        for scores in self.over(images, self.scores):
+            totals.update({name: values.cpu().double().sum().item() for name, values in scores.items()})
+        return {name: total / len(images) for name, total in totals.items()}
+
+    def over(self, images: Images, function: Callable[[Tensor, Tensor], T]) -> list[T]:
+        """`function(pixels, labels)` for each batch, in eval mode."""
+        batches = track(images.split(self._batch_size), "scoring", -(-len(images) // self._batch_size))
+        loops = cpu_loops() if len(images) >= LOOPS_FROM_IMAGES else nullcontext()
+        with self.inference(), reusing_memory(self.device), loops:
+            return [function(self.as_input(batch.read()), batch.labels.to(self.device)) for batch in batches]
 
     def scores(self, pixels: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """Each of `metrics`, for each image of a batch."""
@@ -111,29 +120,9 @@ class ImageClassifier(Model):
         pixels = 2**17 if self.device.type == "cpu" else 2**21
         return max(1, pixels // self.config.image_size**2)
 
-    def _scorer(self, images: int) -> Callable[..., dict[str, Tensor]]:
-        """On a CPU, tracing switches to the fast kernels. Inductor would add little but its own delay.
-
-        `predict` goes without: the tracer and the kernels would add more to its memory than to its speed.
-        """
-        if self.device.type != "cpu" or images < COMPILE_FROM_IMAGES:
-            return self.scores
-        traced, full = torch.compile(self.scores, backend="eager", dynamic=False), self._batch_size
-        return lambda pixels, labels: (traced if len(pixels) == full else self.scores)(pixels, labels)
-
     def _rank(self, images: Iterable[ImageInput], top: int) -> Iterator[Ranking | ZooError]:
-        def read(image: ImageInput) -> np.ndarray | ZooError:
-            try:
-                return self.read(image)
-            except ZooError as error:
-                return error
-
-        rest = iter(images)
-        with ThreadPoolExecutor(torch.get_num_threads()) as readers, reusing_memory(self.device):
-            while batch := list(islice(rest, self._batch_size)):
-                # Only files go to the threads: one PIL image, listed twice, cannot be loaded by two.
-                files = all(isinstance(image, str | os.PathLike | bytes) for image in batch)
-                pictures = list(readers.map(read, batch) if files else map(read, batch))
+        with reusing_memory(self.device):
+            for pictures in read_batches(images, self.read, self._batch_size):
                 good = [picture for picture in pictures if not isinstance(picture, ZooError)]
                 rankings = iter(self._rankings(good, top) if good else [])
                 yield from (picture if isinstance(picture, ZooError) else next(rankings) for picture in pictures)

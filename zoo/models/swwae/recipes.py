@@ -1,9 +1,8 @@
-import torch
-
 from zoo.core.errors import ZooError
 from zoo.core.record import Dataset, Published
-from zoo.data.datasets import Images, Source, load_images
+from zoo.data.datasets import Source, load_images
 from zoo.data.feed import Feed
+from zoo.data.store import Images
 from zoo.training.loop import fit
 from zoo.training.recipe import Fitted, Recipe
 from zoo.training.run import Run
@@ -32,11 +31,9 @@ def fit_classifier(recipe: Recipe, data: Source, run: Run) -> Fitted:
         split, scored = ("validation", validation) if len(validation) else ("train", labeled)
     scored = scored.named(images.names)
 
-    unlabeled = rest.pixels[:0]
-    if feed.unlabeled_ratio:
-        unlabeled = torch.cat([part.pixels for part in (rest, load("unlabeled")) if part] or [unlabeled])
-        if not len(unlabeled):
-            raise ZooError(f"unlabeled_ratio is {feed.unlabeled_ratio}, but {data} has no unlabelled images")
+    unlabeled = Images.pooled(rest, load("unlabeled")) if feed.unlabeled_ratio else rest[:0]
+    if feed.unlabeled_ratio and not unlabeled:
+        raise ZooError(f"unlabeled_ratio is {feed.unlabeled_ratio}, but {data} has no unlabelled images")
 
     model = SWWAE(config.with_labels(images.names))
     batches = feed.batches(labeled, unlabeled, training.batch_size, run.device)
