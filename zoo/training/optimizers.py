@@ -29,11 +29,14 @@ def build_optimizers(model: nn.Module, training: Training) -> list[Optimizer]:
 class Muon(Optimizer):
     """Nesterov momentum, orthogonalised (Jordan et al. 2024) and scaled to AdamW's size (Liu et al. 2025).
 
-    `torch.optim.Muon` takes no filters, and iterates in bfloat16, which most CPUs only emulate.
+    A parameter is one matrix with a row for each output or, if `stacked`, matrices along its last two axes.
+    `torch.optim.Muon` takes neither, and iterates in bfloat16, which most CPUs only emulate.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.9) -> None:
-        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
+    def __init__(
+        self, params: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.9, stacked: bool = False
+    ) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "stacked": stacked})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -42,25 +45,27 @@ class Muon(Optimizer):
                 if not self.state[p]:
                     self.state[p]["average"] = torch.zeros_like(p)
                 average = self.state[p]["average"].lerp_(p.grad, 1 - group["momentum"])
-                direction = p.grad.lerp(average, group["momentum"]).movedim(1, -1)
-                update = orthogonalise(direction.reshape(len(p), -1))
+                direction, inputs = p.grad.lerp(average, group["momentum"]), -1 if group["stacked"] else 1
+                direction = direction.movedim(inputs, -1)  # channels-last filters then need no copy
+                update = orthogonalise(direction if group["stacked"] else direction.reshape(len(p), -1))
                 p.mul_(1 - group["lr"] * group["weight_decay"])
-                rate = group["lr"] * 0.2 * max(update.shape) ** 0.5
-                p.sub_(update.reshape(direction.shape).movedim(-1, 1), alpha=rate)
+                rate = group["lr"] * 0.2 * max(update.shape[-2:]) ** 0.5
+                p.sub_(update.reshape(direction.shape).movedim(-1, inputs), alpha=rate)
 
 
-def orthogonalise(matrix: Tensor, steps: int = 4) -> Tensor:
-    """Bring the singular values near 1 by Newton-Schulz steps, taken on the small Gram matrix."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T, steps).T
-    matrix = matrix / matrix.norm().clamp(min=1e-20)
-    gram = matrix @ matrix.T
-    scale = gram.norm().clamp(min=1e-20)  # bounds the largest eigenvalue more tightly than the trace
+def orthogonalise(matrices: Tensor, steps: int = 4) -> Tensor:
+    """Bring each matrix's singular values near 1 by Newton-Schulz steps, taken on the small Gram matrix."""
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return orthogonalise(matrices.mT, steps).mT
+    matrix = matrices.reshape(-1, *matrices.shape[-2:])
+    matrix = matrix / matrix.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)
+    gram = matrix @ matrix.mT
+    scale = gram.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)  # bounds the top eigenvalue better than the trace
     gram, product = gram / scale, scale.rsqrt()
     for step in range(steps):
-        factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        factor.diagonal().add_(3.4445)
+        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        factor.diagonal(dim1=1, dim2=2).add_(3.4445)
         product = factor @ product if step else factor * product
         if step < steps - 1:
             gram = factor @ gram @ factor
-    return product @ matrix
+    return (product @ matrix).view(matrices.shape)
