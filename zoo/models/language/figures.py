@@ -1,0 +1,118 @@
+"""The family's pictures."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from zoo.core.errors import ZooError
+
+from . import samples
+from .results import given_texts
+
+if TYPE_CHECKING:
+    from .sentences import SentenceEmbedding
+    from .subgraph_qa import SubgraphQA
+    from .vectors import WordVectors
+
+BLUE, ORANGE, GREEN, RED = "#1f5fa8", "#c9590a", "#1c7a3c", "#b3261e"
+MOST_WORDS, MOST_SENTENCES, MOST_QUESTIONS = 60, 20, 12
+
+
+def word_pairs(model: "WordVectors", inputs: Sequence[str]) -> Figure:
+    """Pairs of words on the first two principal components of just their vectors.
+
+    By default they are countries and capitals or, where those are unknown, the commonest words with no lines.
+    """
+    words = [word for _, text in given_texts(inputs) for word in text.split()]
+    if len(words) % 2 or len(words) > MOST_WORDS:
+        raise ZooError(
+            f"give up to {MOST_WORDS // 2} pairs of words, such as: king queen man woman; got {len(words)} words"
+        )
+    words = words or [word for pair in samples.CAPITALS if None not in map(model.find, pair) for word in pair]
+    paired, words = bool(words), words or model.words[:24]
+    vectors = model.directions([model.number(word) for word in words]).cpu()
+    left, values, _ = torch.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
+    points = torch.nn.functional.pad(left * values, (0, 1))[:, :2].numpy()
+    points *= np.where(points[0] > 0, -1, 1)  # the signs are arbitrary
+
+    figure = Figure(figsize=(7.2, 5.6), layout="constrained")
+    axis = figure.subplots()
+    if paired:
+        axis.plot(*points.reshape(-1, 2, 2).T, color="0.75", linewidth=1, zorder=0)
+    heights = _spread(points, 0.028 * np.ptp(points[:, 1]), 0.15 * np.ptp(points[:, 0]))
+    for number, (word, (x, y), height) in enumerate(zip(words, points, heights, strict=True)):
+        second = paired and number % 2
+        axis.scatter(x, y, s=14, color=(colour := ORANGE if second else BLUE))
+        side = "left" if not paired or x > points[number ^ 1, 0] else "right"  # away from the line
+        axis.text(x, height, f"  {word}  ", color=colour, ha=side, va="center", fontsize=9, parse_math=False)
+    axis.margins(0.14, 0.06)
+    axis.set(xlabel="first principal component", ylabel="second principal component")
+    return figure
+
+
+def _spread(points: np.ndarray, gap: float, reach: float) -> np.ndarray:
+    """Heights for the points' labels, raised where one would cover another."""
+    heights, order = points[:, 1].copy(), np.argsort(points[:, 1])
+    for place, i in enumerate(order):
+        below = [heights[j] + gap for j in order[:place] if abs(points[j, 0] - points[i, 0]) < reach]
+        heights[i] = max([heights[i], *below])
+    return heights
+
+
+def sentence_cosines(model: "SentenceEmbedding", inputs: Sequence[str]) -> Figure:
+    """The cosine of every two sentences."""
+    sentences = [text for _, text in given_texts(inputs)] or list(samples.SENTENCES)
+    if (count := len(sentences)) > MOST_SENTENCES:
+        raise ZooError(f"a figure shows at most {MOST_SENTENCES} sentences, got {count}")
+    vectors = model.embed(sentences)
+    cosines = vectors @ vectors.T
+    figure = Figure(figsize=(4 + 0.55 * count, 0.7 + 0.5 * count), layout="constrained")
+    axis = figure.subplots()
+    axis.imshow(cosines, cmap="Blues", vmin=min(cosines.min(), 0.5), vmax=1)
+    for (row, column), cosine in np.ndenumerate(cosines):
+        colour = "white" if cosine > (1 + min(cosines.min(), 0.5)) / 2 else "black"
+        axis.text(column, row, f"{cosine:.2f}", ha="center", va="center", fontsize=9, color=colour)
+    labels = [f"{textwrap.shorten(text, 50)}  {n}" for n, text in enumerate(sentences, 1)]
+    axis.set_yticks(range(count), labels, parse_math=False)
+    axis.set_xticks(range(count), map(str, range(1, count + 1)))
+    axis.set_title("Cosine of the embeddings", fontsize=11)
+    return figure
+
+
+def answers_and_paths(model: "SubgraphQA", inputs: Sequence[str]) -> Figure:
+    """Each question with its predicted set, its gold set and the path.
+
+    The inputs are a graph, then questions, or a JSON file of questions with their answers.
+    """
+    from .graph import Graph
+    from .questions import Question, read_questions
+
+    graph, questions = Graph(samples.triples()), [Question(text, answers) for text, answers in samples.QUESTIONS]
+    if inputs:
+        graph, questions = Graph.read(inputs[0]), []
+        for _, text in given_texts(inputs[1:]):
+            questions += read_questions(Path(text)) if text.lower().endswith(".json") else [Question(text, ())]
+        if not 0 < len(questions) <= MOST_QUESTIONS:
+            raise ZooError(f"give a graph, then 1 to {MOST_QUESTIONS} questions; got {len(questions)}")
+    figure = Figure(figsize=(9.6, 0.2 + 0.95 * len(questions)))
+    for row, question in enumerate(questions):
+        try:
+            (best,) = model.predict(question.question, graph, top=1)
+        except ZooError:
+            best = {"answers": [], "label": "none", "evidence": ["no entity of the graph is named"]}
+        predicted, gold = set(best["answers"]), set(question.answers)
+        colour = "black" if not gold else GREEN if predicted == gold else ORANGE if predicted & gold else RED
+        texts = [
+            (0.02, 0, question.question, {"weight": "bold"}),
+            (0.04, 1, f"predicted: {textwrap.shorten(best['label'], 55)}", {"color": colour}),
+            (0.56, 1, f"gold: {textwrap.shorten('; '.join(question.answers), 50)}" if gold else "", {}),
+            (0.04, 2, best["evidence"][0], {"color": "0.35", "fontsize": 8.5}),
+        ]
+        for x, line, text, style in texts:
+            figure.text(x, 1 - (row + 0.33 + 0.24 * line) / (len(questions) + 0.1), text, parse_math=False, **style)  # type: ignore[arg-type]
+    return figure
