@@ -28,6 +28,7 @@ class Model(nn.Module):
     metrics: ClassVar[dict[str, str]]  # the title of each result
     usage: ClassVar[str]  # Python that follows `model = zoo.from_pretrained(...)`
     commands: ClassVar[tuple[str, ...]] = ()  # the methods that `zoo run` may call
+    memory_format: ClassVar = torch.channels_last  # of its four-dimensional weights, in training
     score_format: ClassVar[str] = ".1%"  # of a ranking on the terminal
 
     def __init__(self, config: Any) -> None:

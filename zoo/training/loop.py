@@ -59,7 +59,7 @@ def fit(
         stack.enter_context(reusing_memory(device))
         if training.steps >= LOOPS_FROM_STEPS:
             stack.enter_context(cpu_loops())
-        model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(device, memory_format=model.memory_format)  # type: ignore[call-overload]
         trainer = Trainer(model, optimizers(model, training), training, accelerator)
         best: dict[str, Any] = {"score": -math.inf}
         if state := run.load_state(stage, data_checksum):
