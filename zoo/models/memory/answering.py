@@ -40,6 +40,7 @@ class Reading(NamedTuple):
 
 class StoryModel(Model):
     task = "question-answering"
+    memory_format = torch.contiguous_format
     metrics: ClassVar[dict[str, str]] = {
         "mean_error": "Mean error of the tasks, %",
         "failed_tasks": "Tasks with over 5% error",

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -63,16 +63,21 @@ def fit_memn2n(recipe: Recipe, data: Source, run: Run) -> Fitted:
     training: HopTraining = recipe.training
     splits = recipe.feed.load(data)
     config = recipe.config.fitted_to(splits)
-    model, train = MemN2N(config), config.number(flattened(splits.train))
+    model, train = MemN2N(config).to(run.device), config.number(flattened(splits.train))
 
     def stage(settings: HopTraining, questions: Numbered, name: str) -> None:
         batches = story_batches(
             questions, settings.batch_size, run.device, config.memory_size, settings.noise, settings.empty_memories
         )
-        fit(model, batches, settings, run, optimizers=_optimizers, data_checksum=train.checksum(), stage=name)
+        optimizers = _optimizers(model, settings)
+        fit(model, batches, settings, run, optimizers=lambda *_: optimizers, data_checksum=train.checksum(), stage=name)
 
     if steps := round(training.linear_start * training.steps):
-        changes = {"steps": steps, "learning_rate": training.linear_rate, "weight_decay": training.linear_decay}
+        changes: dict[str, Any] = {
+            "steps": steps,
+            "learning_rate": training.linear_rate,
+            "weight_decay": training.linear_decay,
+        }
         with model.linear_start(training.linear_time):
             stage(_LinearStart(**vars(training) | changes), train, "linear")
     hard = [name for number in training.hard_tasks if (name := f"qa{number}") in splits.train]

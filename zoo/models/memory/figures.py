@@ -50,7 +50,7 @@ def stacks_at_work(model: StackRNN, pattern: str, symbols: np.ndarray) -> Figure
     """The sizes that each net solves; then, over `symbols`, each stack's actions and the contents of the deepest."""
     if len(symbols) > MOST_ROWS:
         raise ZooError(f"a figure shows at most {MOST_ROWS} symbols, got {len(symbols)}")
-    config = model.config.of(pattern)
+    config = model.config
     figure = Figure(figsize=(8, 7 if config.has_stacks else 2.6), layout="constrained")
     sizes, *others = figure.subplots(3 if config.has_stacks else 1, squeeze=False)[:, 0]
     solved = [model.solved(name, TEST_SIZES, FIGURE_SEQUENCES) for name in config.patterns]

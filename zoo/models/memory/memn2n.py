@@ -168,7 +168,7 @@ class MemN2N(Classifier):
     @contextmanager
     def linear_start(self, temporal: bool) -> Iterator[None]:
         """Within this block the hops have no softmax, gate or feed-forward layer. Without `temporal`, T stays zero."""
-        resting = [*self.gates.parameters(), *self.feedforwards.parameters()]
+        resting: list[Tensor] = [*self.gates.parameters(), *self.feedforwards.parameters()]
         resting += [self.position_change] if self.config.encoding == "learned" else []
         resting += [] if temporal else [nn.init.zeros_(self.temporal)]
         for weights in resting:

@@ -70,7 +70,8 @@ print(best["label"], *best["evidence"], sep="\\n")"""
         supports = batch["supports"][:, :0]
         for _ in range(self.config.hops):
             x, latest, free = self._state(batch, supports)
-            supports = torch.cat([supports, self.O.choose(*self.O(batch, x, latest), free)[:, None]], 1)
+            scores, recency = self.O(batch, x, latest)
+            supports = torch.cat([supports, self.O.choose(scores, recency, free)[:, None]], 1)
         x = self._state(batch, supports)[0]
         return self.R(batch, x).masked_fill(~self._candidates(batch), -math.inf), supports
 

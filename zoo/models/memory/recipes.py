@@ -40,6 +40,14 @@ MEMN2N_1K = Recipe(
     tiny={"width": 8, "hops": 2, "restarts": 2, "batch_size": 8},
 )
 
+GATED_1K = replace(
+    MEMN2N_1K,
+    name="memn2n-gated-1k",
+    config=MemN2NConfig(width=64, hops=4, encoding="learned", gated=True, restarts=3),
+    training=replace(MEMN2N_1K.training, weight_decay=0.4, noise=0.15, choose_by="validation"),
+    published=None,
+)
+
 MEMN2N = replace(
     MEMN2N_1K,
     name="memn2n-babi",
@@ -104,7 +112,7 @@ MEMNN_WORLD = Recipe(
     name="memnn-world",
     config=MemNNConfig(memory_size=1000),
     feed=MemNNFeed(),
-    training=Training(steps=2000, batch_size=64, learning_rate=0.005, weight_decay=0.05, compile=False),
+    training=Training(steps=1500, batch_size=64, learning_rate=0.005, weight_decay=0.05, compile=False),
     dataset=generated("a simulated world", "after Weston, Chopra and Bordes, 2014"),
     fit=fit_memnn,
     limits=(
@@ -144,6 +152,16 @@ LIST_RNN = replace(
         source=f"List RNN 40+5, as the mean of its five counting patterns, in {TALK}",
         protocol="It was trained by SGD with an update at every symbol, with no noise on the reads, and not rounded.",
     ),
+)
+
+STACK_ADDITION = replace(
+    STACK_RNN,
+    name="stack-rnn-addition",
+    config=StackConfig(patterns=("addition", "reversal"), hidden=64, stacks=12, no_op=True),
+    feed=PatternFeed(stream_length=64, growth=0.15),
+    training=StackTraining(steps=20_000, learning_rate=0.01, weight_decay=0.003, clip_norm=3, restarts=16),
+    published=None,
+    tiny={"hidden": 8, "stacks": 2, "restarts": 1, "patterns": ["addition"], "stream_length": 12},
 )
 
 RNN_PATTERNS = replace(

@@ -1,10 +1,11 @@
 """The CPU loops of `sentence_vectors`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
 
-vectorised = numba.njit(cache=True, fastmath={"reassoc", "contract"})
+vectorised: Callable[..., Any] = numba.njit(cache=True, fastmath={"reassoc", "contract"})
 
 
 @vectorised

@@ -40,6 +40,13 @@ def reference(words: Tensor, times: Tensor, tables: Tensor, positions: Tensor, t
 def _looped(words: Tensor, times: Tensor, tables: Tensor, positions: Tensor, temporal: Tensor) -> Tensor:
     from .sentence_loops import forward
 
+    if len(words) and (
+        words.min() < 0
+        or words.max() >= tables.shape[2]
+        or times.max() >= temporal.shape[2]
+        or words.shape[1] > positions.shape[1]
+    ):
+        raise IndexError("a word, a time or a sentence's length is outside its table")  # the loops do not check
     vectors = _empty_vectors(words, times, tables)
     forward(*_arrays(words, times, tables, positions, temporal, vectors))
     return vectors

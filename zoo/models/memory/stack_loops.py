@@ -36,7 +36,8 @@ def empty_trace(weights: Any, steps: int, is_list: bool, history: bool = True) -
     head = reach if is_list else 1
     shapes = [(rows, V.shape[1]), (steps, len(P)), (steps, len(A)), (steps, stacks), (steps, len(V))]
     cells = np.full((rows, stacks, head + reach), EMPTY)
-    return Trace(cells, *(np.zeros(shape, np.float32) for shape in shapes), head, is_list)  # type: ignore[call-arg]
+    hidden, reads, actions, values, logits = (np.zeros(shape, np.float32) for shape in shapes)
+    return Trace(cells, hidden, reads, actions, values, logits, head, is_list)
 
 
 @inner

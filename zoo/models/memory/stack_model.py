@@ -37,12 +37,16 @@ class StackRNN(Model):
         "solved_soft": "The same mean with no rounding, %",
         "solved_to_1000": "The same mean for n = 200, 400, ... 1,000, %",
     }
-    usage = 'print(model.predict("aaaaab", pattern="anbncn"))'
 
     def __init__(self, config: StackConfig) -> None:
         super().__init__(config)
         kind = LSTMNet if config.memory == "lstm" else StackNet
-        self.nets = nn.ModuleDict({name: kind(config, len(PATTERNS[name].alphabet)) for name in config.patterns})
+        self.nets: Any = nn.ModuleDict({name: kind(config, len(PATTERNS[name].alphabet)) for name in config.patterns})
+
+    @property
+    def usage(self) -> str:  # type: ignore[override]
+        name = self.config.patterns[0]
+        return f'print(model.predict("{PATTERNS[name].example}", pattern="{name}"))'
 
     def forward(self, symbols: Tensor, pattern: str) -> Tensor:
         """From (B, T) to the logits of each next symbol, with soft actions."""

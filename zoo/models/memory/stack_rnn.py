@@ -40,9 +40,6 @@ class StackConfig:
             if name not in PATTERNS:
                 raise unknown("pattern", name, PATTERNS)
 
-    def of(self, pattern: str) -> "StackConfig":
-        return self
-
     @property
     def has_stacks(self) -> bool:
         return self.memory in ("stack", "list")

@@ -73,7 +73,7 @@ def fit_stacks(recipe: Recipe, data: Source, run: Run) -> Fitted:
     for name in track(model.config.patterns, "training", len(model.config.patterns)):
         validation, outcomes = feed.validation(name, model.config.largest_n), []
         for restart in range(training.restarts):
-            net = model.nets[name] = StackNet(model.config.of(name), len(PATTERNS[name].alphabet))
+            net = model.nets[name] = StackNet(model.config, len(PATTERNS[name].alphabet))
             train_net(net, name, feed, training, Random(f"{training.seed} {name} {restart}"))
             mistakes = [sum(model.mistakes(name, x, rounding) for x in validation) for rounding in (None, False)]
             log.info("%s, restart %d: %d mistakes in validation, %d with no rounding", name, restart + 1, *mistakes)

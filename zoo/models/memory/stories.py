@@ -10,12 +10,12 @@ from typing import NamedTuple
 from zoo.core.errors import ZooError
 
 MOST_SENTENCES = 1000  # in one story
-ASKING = {"where", "what", "who", "why", "how", "which", "when", "is", "are", "was", "does", "did", "will"}
+ASKING = {"where", "what", "who", "why", "how", "which", "is", "are", "was", "does", "did"}
 DANGLING = {"the", "a", "to", "of", "in", "and", "or", "than", "is"}  # no statement ends with one
 
 NUMBER = re.compile(r"(\d{1,9})[.):]?\s+")
 LABEL = re.compile(r"\s*(\w[\w-]*(?:,[\w-]+)*)((?:\s+\d{1,9})*)")  # after a question: its answer, then its supports
-SENTENCE = re.compile(r"[^.?!]+[.?!]*")
+SENTENCE = re.compile(r"[^.?!;]+[.?!;]*")
 WORD = re.compile(r"\w+(?:['-]\w+)*")
 
 Lines = Iterable[tuple[int, str]]
@@ -111,7 +111,9 @@ def _unwrapped(lines: Lines) -> Iterator[tuple[int, str]]:
 
 
 def _runs_on(before: str, after: str) -> bool:
-    unfinished = re.split(r"[.?!]", before[-200:])[-1].strip()
-    if not words_of(unfinished) or words_of(after)[:1] in [(word,) for word in ASKING - DANGLING]:
+    unfinished = re.split(r"[.?!;]", before[-200:])[-1].strip()
+    left, right = words_of(unfinished), words_of(after)
+    if not left or not right or "?\t" in before[-200:].replace(" ", ""):
         return False
-    return words_of(unfinished)[-1] in DANGLING or (unfinished[0].isupper() and after[0].islower())
+    starts_question = right[0] in ASKING and "." not in after
+    return left[-1] in DANGLING or (unfinished[0].isupper() and after[0].islower() and not starts_question)

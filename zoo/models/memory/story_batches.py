@@ -25,7 +25,7 @@ def story_batches(
     groups = [data[rows] for rows in (data.lengths <= SHORT, data.lengths > SHORT) if rows.any()]
 
     def batch(step: Step) -> dict[str, Tensor]:
-        parts = {}
+        parts: dict[str, Tensor] = {}
         for number, group in enumerate(groups):
             size = step.processes * max(1, round(batch_size * len(group) / len(data) / step.processes))
             rows = step.rows(len(group), size)
