@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import mean
 
 import msgspec
 
@@ -20,6 +21,7 @@ from zoo.core.record import Measurement, figure, headline
 ROOT = Path(__file__).resolve().parent.parent
 BENCHMARK = ROOT / "docs" / "benchmark.csv"
 RESULTS = ROOT / "docs" / "results"
+FINETUNING = RESULTS / "finetuning.csv"
 Row = dict[str, str]
 
 
@@ -92,11 +94,27 @@ def _cells(case: dict[str, Row], others: list[str]) -> list[str]:
     return cells
 
 
+def finetuning_table() -> str:
+    """Each way's mean test error, with half the range of its seeds, and its processor seconds on one thread."""
+    runs: dict[str, dict[str, list[Row]]] = {}
+    for row in csv.DictReader(FINETUNING.read_text().splitlines()):
+        runs.setdefault(row["way"], {}).setdefault(f"{row['dataset']}, {row['labels']}", []).append(row)
+
+    def cell(rows: list[Row]) -> str:
+        errors, seconds = ([float(row[key]) for row in rows] for key in ("error", "seconds"))
+        spread = f" ± {(max(errors) - min(errors)) / 2:.1f}" * (len(rows) > 1)
+        return f"{mean(errors):.1f}{spread} ({mean(seconds):.0f} s)"
+
+    tasks = list(next(iter(runs.values())))
+    rows = [[way, str(min(map(len, cells.values()))), *(cell(cells[t]) for t in tasks)] for way, cells in runs.items()]
+    return markdown(["test error (%)", "seeds", *tasks], rows)
+
+
 def table(title: str) -> str:
     kind, *names = title.split()
-    return (
-        models_table() if title == "models" else results_table(names) if kind == "results" else benchmark_table(title)
-    )
+    if kind == "results":
+        return results_table(names)
+    return {"models": models_table, "finetuning": finetuning_table}.get(title, lambda: benchmark_table(title))()
 
 
 def rendered(page: Path) -> str:

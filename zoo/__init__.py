@@ -10,11 +10,12 @@ from .core.registry import list_models
 if TYPE_CHECKING:
     from .core.model import Model
     from .core.pretrained import from_pretrained
+    from .models.swwae.finetune import finetune
     from .training.recipe import train
 
-__all__ = ["ZooError", "evaluate", "from_pretrained", "list_models", "train"]
+__all__ = ["ZooError", "evaluate", "finetune", "from_pretrained", "list_models", "train"]
 
-_NEED_TORCH = {"from_pretrained": ".core.pretrained", "train": ".training.recipe"}
+_NEED_TORCH = {"finetune": ".models.swwae.finetune", "from_pretrained": ".core.pretrained", "train": ".training.recipe"}
 
 
 def evaluate(model: "Model", data: str | os.PathLike[str] | None = None) -> dict[str, float]:

@@ -19,14 +19,19 @@ from zoo import ZooError, writers
 from zoo.core import registry
 from zoo.core.calls import call
 from zoo.core.errors import unknown
-from zoo.core.files import CONFIG, write_atomically
+from zoo.core.files import CONFIG, FIGURE, write_atomically
 from zoo.core.manifest import read_manifest
+from zoo.core.record import accuracy_by_class
+from zoo.core.settings import build
 
 log = logging.getLogger("zoo")
 
 device_option = click.option("--device", help="Such as cpu or cuda:1; by default the best that there is.")
 data_option = click.option("--data", help="A folder or a Hub dataset id; by default the recipe's dataset.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+steps_option = click.option("--steps", type=int, help="Short for --set steps=N.")
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace a model or another run in the folder.")
+tensorboard_option = click.option("--tensorboard", is_flag=True, help="Log to OUTPUT/tensorboard.")
 output_option = click.option("--output", type=Path, help="A file for the result; for several pictures, a folder.")
 
 
@@ -112,23 +117,52 @@ def run(model: str, method: str, words: Sequence[str], output: Path | None, devi
 @click.argument("recipe")
 @data_option
 @click.option("--output", type=Path, help="The model's folder; by default runs/RECIPE.")
-@click.option("--steps", type=int, help="Short for --set steps=N.")
+@steps_option
 @set_option("Change a setting of the recipe.")
-@click.option("--overwrite", is_flag=True, help="Replace a model or another run in the folder.")
-@click.option("--tensorboard", is_flag=True, help="Log to OUTPUT/tensorboard.")
+@overwrite_option
+@tensorboard_option
 @device_option
 @json_option
 def train(
     recipe: str, output: Path | None, steps: int | None, changes: Sequence[str], as_json: bool, **options: Any
 ) -> None:
     """Train a model. After an interruption, the same command resumes."""
-    settings: dict[str, Any] = dict(map(_setting, changes)) | ({} if steps is None else {"steps": steps})
+    settings = _settings(changes, steps)
     registry.resolve("recipe", recipe).with_settings(settings)  # so that no key is taken for another argument
     output = output or Path("runs", recipe)
     model = zoo.train(recipe, output=output, **options, **settings)
     if measured := model.measurement:  # of several processes, the first has it
         log.info("saved %s; on the %s split:", output, measured.split)
         writers.write_results(measured.results, model.metrics, as_json)
+
+
+@app.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("--output", type=Path, help="The new model's folder; by default runs/ and DATA's name.")
+@click.option("--unlabeled", help="A folder or a Hub dataset id with more images of the same classes.")
+@steps_option
+@set_option("Change a setting, such as flip=true.")
+@overwrite_option
+@tensorboard_option
+@device_option
+@json_option
+def finetune(
+    model: str, data: str, output: Path | None, steps: int | None, changes: Sequence[str], as_json: bool, **options: Any
+) -> None:
+    """Teach a model the classes of DATA: a folder of class folders or parquet files, or a Hub dataset id.
+
+    MODEL is swwae-stl10, one of your own, or a ResNet on the Hub such as microsoft/resnet-18.
+    """
+    from zoo.models.swwae.tuning import Tuning
+
+    settings = _settings(changes, steps)
+    build(Tuning, settings)  # so that no key is taken for another argument
+    output = output or Path("runs", _last_name(data))
+    tuned = zoo.finetune(model, data, output=output, **options, **settings)
+    if measured := tuned.measurement:
+        log.info("saved %s, with its confusion matrix in %s; on the %s split:", output, FIGURE, measured.split)
+        writers.write_classes(measured.results["accuracy"], accuracy_by_class(tuned.config.labels, measured), as_json)
 
 
 @app.command("eval")
@@ -171,7 +205,7 @@ def publish(models: Sequence[str], all_bundled: bool, owner: str, private: bool,
         raise ZooError("name the models to publish, or pass --all, but not both")
     uploads = {}  # every model is checked before the first goes up
     for source in models or [registry.BUNDLED + name for name in zoo.list_models()]:
-        hub.check_hub_id(repo := f"{owner}/{Path(os.path.abspath(source.removeprefix(registry.BUNDLED))).name}")  # noqa: PTH100
+        hub.check_hub_id(repo := f"{owner}/{_last_name(source.removeprefix(registry.BUNDLED))}")
         if repo in uploads:
             raise ZooError(f"two of the models would both be published as {repo}")
         uploads[repo] = checkpoint.model_files(zoo.from_pretrained(source), repo)
@@ -189,6 +223,14 @@ def _key_and_value(change: str) -> tuple[str, str]:
     if not equals:
         raise ZooError(f"--set takes key=value, got {change!r}")
     return key, value
+
+
+def _last_name(path: str) -> str:
+    return Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
+
+
+def _settings(changes: Sequence[str], steps: int | None) -> dict[str, Any]:
+    return dict(map(_setting, changes)) | ({} if steps is None else {"steps": steps})
 
 
 def _setting(change: str) -> tuple[str, Any]:

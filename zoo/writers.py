@@ -76,7 +76,8 @@ def _write_text(results: Results, out: TextIO, describe: Callable[[Any], str]) -
     for name, result in results:
         evidence = []
         if isinstance(result, list) and result and isinstance(result[0], Mapping):
-            result, evidence = describe(result), result[0].get("evidence", [])
+            evidence = result[0].get("evidence", [])
+            result = describe(result)
         elif getattr(result, "shape", ()):
             result = f"an array of shape {tuple(result.shape)}; --output FILE.npz saves it"
         for line in [f"{name}: {result}" if name else str(result), *(f"    {line}" for line in evidence)]:
@@ -143,11 +144,21 @@ def write_results(results: Mapping[str, float], titles: Mapping[str, str], as_js
     )
 
 
+def write_classes(accuracy: float, classes: Sequence[tuple[str, int, float | None]], as_json: bool) -> None:
+    rows = [{"class": label, "images": count, "accuracy": share} for label, count, share in classes]
+    if as_json:
+        return print(json.dumps({"accuracy": accuracy, "classes": rows}))
+    write_table(rows, as_json)
+    print(f"Accuracy (%): {figure(accuracy)}")
+
+
 def write_table(records: Sequence[Mapping[str, Any]], as_json: bool) -> None:
     def cell(value: Any) -> str:
         if isinstance(value, Mapping):
             return headline(dict(value))
-        return value if isinstance(value, str) else ", ".join(value)
+        if isinstance(value, list):
+            return ", ".join(value)
+        return figure(value) if isinstance(value, float) else "" if value is None else printable(str(value))
 
     if as_json:
         return print(json.dumps(records))

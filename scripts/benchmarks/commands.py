@@ -46,6 +46,11 @@ def cases(device: torch.device) -> Iterator[Case]:
     yield Case("cold start", "`zoo predict`, one photo", partial(cold, ": cat ", *predict, SAMPLES / "cat.jpg"))
     for count in (1_000, 10_000):
         yield Case("many photos", f"{count:,} JPEGs of 320x240", partial(many, count, predict))
+    for model in ("swwae-stl10", "microsoft/resnet-18"):
+        yield Case("fine-tuning time", f"`{model}`, 500 JPEGs of 2000x1500", partial(tuned, model, 500, 2000, device))
+    for count in (10_000, 100_000):
+        name = f"`swwae-stl10 --steps 20`, {count:,} JPEGs of 128x96"
+        yield Case("fine-tuning time", name, partial(tuned, "swwae-stl10", count, 128, device, "--steps", 20))
 
 
 def python(*arguments: object) -> Output:
@@ -62,11 +67,34 @@ def cold(expected: str, *arguments: object) -> Work:
     return Work(partial(python, "-m", "zoo", *arguments), peers, check, own_peak=lambda output: output.megabytes)
 
 
+def crops(count: int, width: int) -> Iterator[tuple[str, Image.Image]]:
+    """Different parts of the sample photos, each with its photo's name."""
+    photos = [(path.stem, Image.open(path).resize((width * 5 // 4, width))) for path in sorted(SAMPLES.glob("*.jpg"))]
+    for i, (left, top) in enumerate(np.random.default_rng(0).integers(width // 4, size=(count, 2)).tolist()):
+        name, photo = photos[i % len(photos)]
+        yield name, photo.crop((left, top, left + width, top + width * 3 // 4))
+
+
+def tuned(model: str, count: int, width: int, device: torch.device, *options: object) -> Work:
+    folder = tempfile.TemporaryDirectory()
+    for i, (name, crop) in enumerate(crops(count, width)):
+        (place := Path(folder.name, "photos", name)).mkdir(parents=True, exist_ok=True)
+        crop.save(place / f"{i:06}.jpg")
+
+    def run() -> Output:
+        paths = (Path(folder.name, "photos"), "--output", Path(folder.name, "model"))
+        output = python("-m", "zoo", "finetune", model, *paths, "--device", device, *options)
+        assert float(output.lines[-1].split()[-1]) > 95, output
+        return output
+
+    note = "One run each, from the command to the saved model."
+    return Work(run, {}, once=True, note=note, own_peak=lambda output: output.megabytes)
+
+
 def many(count: int, predict: tuple[object, ...]) -> Work:
-    folder, rng = tempfile.TemporaryDirectory(), np.random.default_rng(0)
-    photos = [Image.open(path).resize((400, 300)) for path in sorted(SAMPLES.glob("*.jpg"))]
-    for i, (left, top) in enumerate(rng.integers(60, size=(count, 2)).tolist()):
-        photos[i % len(photos)].crop((left, top, left + 320, top + 240)).save(Path(folder.name, f"{i:05}.jpg"))
+    folder = tempfile.TemporaryDirectory()
+    for i, (_, crop) in enumerate(crops(count, 320)):
+        crop.save(Path(folder.name, f"{i:05}.jpg"))
 
     def check(ours: Output, theirs: Output) -> None:
         same = sum(line.startswith(start) for line, start in zip(ours.lines, theirs.lines, strict=True))

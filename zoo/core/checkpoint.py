@@ -1,6 +1,7 @@
 """Saving and strictly loading a model. Only JSON and safetensors are ever read."""
 
 import io
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def load(folder: Path) -> Model:
             shapes = {name: list(tensor.shape) for name, tensor in _distinct_tensors(kind(config)).items()}
     except (ZooError, RuntimeError) as error:
         raise ZooError(f"{config_path}: {error}") from None
-    tensors = _read_weights(find(folder, WEIGHTS), shapes)
+    tensors = read_weights(find(folder, WEIGHTS), shapes)
     with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
         model = kind(config)
         for name, tensor in _distinct_tensors(model).items():
@@ -89,15 +90,19 @@ def _compact(tensor: Tensor) -> Tensor:
     return tensor.half() if tensor.is_floating_point() and (tensor.half() == tensor).all() else tensor
 
 
-def _read_weights(path: Path, shapes: dict[str, list[int]]) -> dict[str, Tensor]:
+def read_weights(
+    path: Path, shapes: dict[str, list[int]], rename: Callable[[str], str | None] = str
+) -> dict[str, Tensor]:
+    """Exactly the tensors of `shapes`, once `rename` has changed or dropped the file's names."""
     if not path.exists():
         raise ZooError(f"{path} is missing; weights in any other format, such as a pickle, are never loaded")
     try:
         with safetensors.safe_open(path, "pt") as file:
-            found = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (not a dict)
+            stored = {name: theirs for theirs in file.keys() if (name := rename(theirs))}  # noqa: SIM118 (not a dict)
+            found = {name: file.get_slice(theirs).get_shape() for name, theirs in stored.items()}
             if found != shapes:
                 raise ZooError(f"{path} does not fit its config: {_differences(found, shapes)}")
-            return {name: file.get_tensor(name) for name in found}
+            return {name: file.get_tensor(theirs) for name, theirs in stored.items()}
     except safetensors.SafetensorError as error:
         with path.open("rb") as start:
             if start.read(64).startswith(b"version https://git-lfs"):

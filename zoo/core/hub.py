@@ -1,13 +1,13 @@
 """Checkpoints to and from the Hugging Face Hub."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .errors import ZooError
 from .files import CONFIG, WEIGHTS
-from .manifest import read_manifest
 
 
 def is_hub_id(name: str) -> bool:
@@ -19,14 +19,19 @@ def check_hub_id(repo: str) -> None:
         raise ZooError(f"{repo!r} is not a Hub id: expected owner/name, in letters, digits, '-', '_' and '.'")
 
 
-def download(repo: str, revision: str | None, **options: Any) -> Path:
-    """The cache's folder for one commit, holding its config and its weights."""
+def download(
+    repo: str, check: Callable[[Path], object], optional: Sequence[str], revision: str | None = None, **options: Any
+) -> Path:
+    """The cache's folder for one commit, with its config, its weights and those of `optional` that it has."""
     from huggingface_hub import errors, hf_hub_download
 
     try:
         config = Path(hf_hub_download(repo, CONFIG, revision=revision, **options))
-        read_manifest(config)  # refuse a stranger's model before fetching its weights
+        check(config)  # refuse a stranger's model before fetching its weights
         hf_hub_download(repo, WEIGHTS, revision=config.parent.name, **options)  # the folder is named for the commit
+        for name in optional:
+            with suppress(errors.EntryNotFoundError):
+                hf_hub_download(repo, name, revision=config.parent.name, **options)
     except errors.LocalEntryNotFoundError:
         problem = "it is not a folder, it is not in the cache, and the Hub is offline or out of reach"
     except errors.EntryNotFoundError:

@@ -1,6 +1,7 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -8,6 +9,7 @@ from . import checkpoint, hub, registry
 from .devices import choose_device
 from .errors import ZooError, unknown
 from .files import CONFIG, find
+from .manifest import read_manifest
 from .model import Model
 from .registry import BUNDLED
 
@@ -32,17 +34,27 @@ def from_pretrained(
         revision, token, cache_dir, local_files_only: as in `huggingface_hub`.
     """
     device = choose_device(device)
-    if (folder := _local(source)) is None:
-        folder = hub.download(
-            str(source), revision, token=token, cache_dir=cache_dir, local_files_only=local_files_only
-        )
-    elif revision is not None:
-        raise ZooError(f"{source} is on this machine, and only a model on the Hub has revisions")
+    folder = folder_of(source, revision=revision, token=token, cache_dir=cache_dir, local_files_only=local_files_only)
     model = checkpoint.load(folder)
     return (model if labels is None else model.with_labels(labels)).to(device)
 
 
-def _local(source: str | os.PathLike[str]) -> Path | None:
+def folder_of(
+    source: str | os.PathLike[str],
+    *,
+    check: Callable[[Path], object] = read_manifest,
+    optional: Sequence[str] = (),
+    **hub_options: Any,
+) -> Path:
+    """Where a model's files are. From the Hub, the weights come only if `check` passes the config."""
+    if (folder := local_folder(source)) is None:
+        return hub.download(str(source), check, optional, **hub_options)
+    if hub_options.get("revision") is not None:
+        raise ZooError(f"{source} is on this machine, and only a model on the Hub has revisions")
+    return folder
+
+
+def local_folder(source: str | os.PathLike[str]) -> Path | None:
     """The folder that `source` names, or None for a Hub id."""
     path, bundled = Path(source).expanduser(), registry.bundled()
     if isinstance(source, str) and (name := source.removeprefix(BUNDLED)) in bundled:

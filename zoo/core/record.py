@@ -1,5 +1,6 @@
 """Where a model's weights came from. It is kept in config.json, and cards and tables are rendered from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -33,6 +34,16 @@ class Measurement:
     results: dict[str, float]  # the headline first
     published: Published | None = None
     sample_outputs: tuple[float, ...] = ()  # show that a later release still computes the same
+    confusion: tuple[tuple[int, int, int], ...] = ()  # of a classifier: (true label, answer, how often)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The model that a fine-tuned one started from."""
+
+    name: str
+    hub_id: str = ""
+    dataset: Dataset | None = None  # whose terms still hold
 
 
 @dataclass(frozen=True)
@@ -42,11 +53,26 @@ class Record:
     dataset: Dataset | None = None
     limits: tuple[str, ...] = ()
     measurement: Measurement | None = None
+    origin: Origin | None = None
+
+    @property
+    def licensed(self) -> Dataset | None:
+        """The dataset whose terms bind the weights."""
+        return self.dataset or (self.origin.dataset if self.origin else None)
 
 
 def figure(value: float) -> str:
     """A result as cards, tables and the terminal show it: two decimals, or three digits of a small one."""
     return f"{value:.2f}" if abs(value) >= 1 or value == 0 else f"{value:#.3g}"
+
+
+def accuracy_by_class(labels: Sequence[str], measured: Measurement) -> list[tuple[str, int, float | None]]:
+    """Each label, its number of images, and the percentage of them named rightly."""
+    totals, right = [0] * len(labels), [0] * len(labels)
+    for truth, answer, count in measured.confusion:
+        totals[truth] += count
+        right[truth] += count * (truth == answer)
+    return [(label, n, 100 * good / n if n else None) for label, n, good in zip(labels, totals, right, strict=True)]
 
 
 def headline(results: dict[str, float]) -> str:

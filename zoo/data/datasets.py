@@ -45,6 +45,15 @@ def locate(data: Source | None, dataset: Dataset | None) -> Source:
     return dataset.hub_id
 
 
+def check_apart(source: Source | None, output: Path | None) -> None:
+    """A model's folder among the images would be read as a class, and its figure as an image."""
+    if source is None or output is None or holds_tables(source):
+        return
+    root = Path(source).expanduser().resolve()
+    if any(output.resolve().is_relative_to(folder) for folder in _split_folders(root).values()):
+        raise ZooError(f"the output folder {output} lies among the images of {source}: pass another --output")
+
+
 def whole_images(source: Source, split: str, channels: int | None) -> Iterator[np.ndarray] | None:
     """The pictures of a split at their own size, whatever their classes, or None if the source lacks it."""
     if (found := _find(source, split, with_labels=False)) is None:

@@ -19,7 +19,7 @@ from .store import NO_LABEL, Images
 class Feed(Augmentation):
     validation: int = 0  # images held out of the training split, equally from each class
     labeled: int | None = None  # images that keep their label, equally from each class; None is all
-    unlabeled_ratio: int = 0  # unlabelled images in a batch, for each labelled one
+    unlabeled_ratio: float = 0  # unlabelled images in a batch, for each labelled one
     early_sizes: tuple[tuple[float, int], ...] = ()  # (until this share of the run, train at this size)
 
     def __post_init__(self) -> None:
@@ -49,7 +49,7 @@ class Feed(Augmentation):
             rows = step.rows(len(labeled), batch_size)
             views = {"pixels": self(to_pixels(read_labeled(rows)), size, self.strong_share), "labels": labels[rows]}
             if self.unlabeled_ratio and unlabeled:
-                rows = step.rows(len(unlabeled), self.unlabeled_ratio * batch_size)
+                rows = step.rows(len(unlabeled), max(1, round(self.unlabeled_ratio * batch_size)))
                 others = to_pixels(read_unlabeled(rows))
                 views |= {"weak": self(others, size, 0)} if guesses is None else {"guesses": guesses[rows].to(device)}
                 views["strong"] = self(others, size, 1)

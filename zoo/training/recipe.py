@@ -3,26 +3,22 @@
 import json
 import os
 import shlex
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import torch
 
 from zoo.core import registry
-from zoo.core.errors import ZooError, unknown
+from zoo.core.errors import unknown
 from zoo.core.model import Model
 from zoo.core.progress import is_first_process
 from zoo.core.record import Dataset, Measurement, Published, Record
 from zoo.core.settings import changed, names
 from zoo.data.datasets import Source, locate
 
-from .machine import own_device
-from .run import Run
+from .run import Run, started
 
 SECTIONS = ("config", "feed", "training")
 
@@ -86,28 +82,22 @@ def train(
     """
     base: Recipe = registry.resolve("recipe", recipe) if isinstance(recipe, str) else recipe
     recipe = base.with_settings(settings)
-    if tensorboard and not (output and find_spec("tensorboard")):
-        raise ZooError("logging to TensorBoard needs an output folder, and `pip install tensorboard`")
-    folder = None if output is None else Path(output).expanduser()
-    run = Run(own_device(device), recipe.settings() | {"recipe": recipe.name}, folder, overwrite, tensorboard)
-
-    gpus = [run.device] if run.device.type == "cuda" else []
-    with run.claim() if is_first_process() else nullcontext(), torch.random.fork_rng(gpus):
-        torch.manual_seed(recipe.training.seed)
+    identity = recipe.settings() | {"recipe": recipe.name}
+    with started(identity, recipe.training.seed, output, device, overwrite, tensorboard) as run:
         model, protocol, on_dataset, split, score = recipe.fit(recipe, locate(data, recipe.dataset), run)
         if recipe.half_precision:
             _round_to_half(model)
         if is_first_process():
             published = recipe.published if on_dataset and split == "test" else None
-            results = score(model)
+            results, repeat = score(model), command(["train", base.name], base.settings(), recipe.settings())
             measurement = Measurement(
-                model.digest(), _command(base, recipe), protocol, split, results, published, model.sample_outputs()
+                model.digest(), repeat, protocol, split, results, published, model.sample_outputs()
             )
             model.record = Record(recipe.dataset, recipe.limits, measurement)
             if not on_dataset:
                 model.record = Record(measurement=measurement)
-            if folder:
-                model.save_pretrained(folder, overwrite=True)
+            if run.output:
+                model.save_pretrained(run.output, overwrite=True)
     return model
 
 
@@ -117,10 +107,10 @@ def _round_to_half(model: Model) -> None:
             tensor.copy_(tensor.half())
 
 
-def _command(base: Recipe, recipe: Recipe) -> str:
+def command(words: Sequence[str], defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     """The command that repeats a run, less its paths."""
-    words, defaults = ["zoo", "train", base.name], base.settings()
-    for key, value in recipe.settings().items():
+    words = ["zoo", *words]
+    for key, value in settings.items():
         if value != defaults[key]:
             words += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
     return shlex.join(words)

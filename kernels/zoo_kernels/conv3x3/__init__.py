@@ -20,8 +20,8 @@ LEAST_CHANNELS = 16
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.conv2d(x, weight, bias, padding=1)` for `x` (N, C, H, W) and `weight` (K, C, 3, 3).
 
-    Under `torch.compile`, float32 batches on a CPU go through Winograd's algorithm, whose error is about 1e-5 of the
-    output's scale, and come back channels-last. Everything else is `F.conv2d`.
+    Under `torch.compile` or `cpu_loops`, float32 batches on a CPU go through Winograd's algorithm, whose error is
+    about 1e-5 of the output's scale, and come back channels-last. Everything else is `F.conv2d`.
     """
     if not _winograd_pays(x, weight):
         return F.conv2d(x, weight, bias, padding=1)

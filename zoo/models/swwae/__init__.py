@@ -1,4 +1,4 @@
 """The stacked what-where auto-encoder."""
 
-ARCHITECTURES = {"swwae": "model.SWWAE"}
+ARCHITECTURES = {"swwae": "model.SWWAE", "swwae-resnet": "resnet.ResNetSWWAE"}
 RECIPES = {"swwae-stl10": "recipes.STL10"}

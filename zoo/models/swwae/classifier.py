@@ -97,7 +97,7 @@ class ImageClassifier(Model):
         model = type(self)(self.config.with_labels(labels)).to(self.device).train(self.training)
         fresh = model.head[-1].state_dict(prefix=f"head.{len(self.head) - 1}.")
         model.load_state_dict(self.state_dict() | fresh)
-        model.record = Record(self.record.dataset)
+        model.record = Record(self.record.dataset, origin=self.record.origin)
         return model
 
     def check_pixels(self, pixels: Tensor) -> None:

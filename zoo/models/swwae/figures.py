@@ -1,19 +1,24 @@
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from zoo.core.errors import ZooError
+from zoo.core.record import Measurement
 from zoo.data.folders import named_images
 from zoo.data.images import SAMPLES, ImageInput
 
-from .model import SWWAE
+from .autoencoder import WhatWhereAutoencoder
 
 MOST_ROWS = 16
+MOST_CLASSES = 30
+LONGEST_LABEL = 24
 
 
-def what_and_where(model: SWWAE, inputs: Sequence[ImageInput]) -> Figure:
+def what_and_where(model: WhatWhereAutoencoder, inputs: Sequence[ImageInput]) -> Figure:
     """Each image, its reconstruction, and what the decoder makes of a what with another image's where."""
     images = [x for given in inputs for x in (named_images([given]) if isinstance(given, str) else [given])]
     images = images or list(named_images([str(SAMPLES)]))
@@ -40,3 +45,37 @@ def what_and_where(model: SWWAE, inputs: Sequence[ImageInput]) -> Figure:
     for row, (best,) in enumerate(model.predict(images, top=1)):
         axes[row, 0].set_xlabel(f"{best['label']} {best['score']:.0%}", parse_math=False)
     return figure
+
+
+def confusion_matrix(labels: Sequence[str], measured: Measurement) -> Figure:
+    """Of many classes, those with the most mistakes are shown."""
+    mistakes: Counter[int] = Counter(dict.fromkeys(range(len(labels)), 0))
+    totals: Counter[int] = Counter()
+    for truth, answer, count in measured.confusion:
+        totals[truth] += count
+        mistakes.update(dict.fromkeys((truth, answer), count * (truth != answer)))
+    places = {label: i for i, label in enumerate(sorted(label for label, _ in mistakes.most_common(MOST_CLASSES)))}
+    cells = [(places[t], places[a], n, n / totals[t]) for t, a, n in measured.confusion if t in places and a in places]
+
+    side = 2.8 + 0.3 * len(places)
+    figure = Figure(figsize=(side, side), layout="constrained")
+    axis, shares = figure.subplots(), np.zeros((len(places), len(places)))
+    for row, column, count, share in cells:
+        shares[row, column] = share
+        axis.text(column, row, str(count), ha="center", va="center", size=8, color="white" if share > 0.5 else "black")
+    axis.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    names = [_legible(labels[label], label) for label in places]
+    axis.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
+    axis.set_yticks(range(len(names)), names, parse_math=False)
+    some = f", the {len(places)} most confused classes" * (len(places) < len(labels))
+    axis.set(xlabel="answer", ylabel="true class")
+    axis.set_title(f"{totals.total():,} {measured.split} images{some}", fontsize=11)
+    return figure
+
+
+def _legible(label: str, number: int) -> str:
+    """A script that the font lacks would be a row of boxes, so the label goes by its place in the card's table."""
+    glyphs = get_font(findfont(FontProperties())).get_charmap()
+    if any(ord(character) not in glyphs for character in label):
+        return f"class {number + 1}"
+    return label if len(label) <= LONGEST_LABEL else f"{label[: LONGEST_LABEL - 1]}…"

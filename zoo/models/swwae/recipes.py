@@ -1,6 +1,6 @@
 from zoo.core.errors import ZooError
 from zoo.core.record import Dataset, Published
-from zoo.data.datasets import Source, load_images
+from zoo.data.datasets import Source, check_apart, load_images
 from zoo.data.feed import Feed
 from zoo.data.store import Images
 from zoo.training.loop import fit
@@ -18,6 +18,7 @@ def fit_classifier(recipe: Recipe, data: Source, run: Run) -> Fitted:
     def load(split: str) -> Images | None:
         return load_images(data, split, config.image_size, config.channels)
 
+    check_apart(data, run.output)
     if (images := load("train")) is None:
         raise ZooError(f"{data} has no train split")
     if len(images.names) < 2:
