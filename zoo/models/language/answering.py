@@ -1,6 +1,7 @@
 """A `SubgraphQA` on one graph: from a question to its entity, its candidate paths and its answers."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -47,8 +48,10 @@ def find_graph(given: str | os.PathLike[str] | None, questions: Path | None = No
     """The graph that is given, or else the one in the questions' folder, or fb15k beside that or under ZOO_DATA."""
     if given:
         return Path(given)
-    places = [questions, questions.resolve().parent / "fb15k"] if questions else []
-    places += [Path(root, "fb15k")] if (root := os.environ.get("ZOO_DATA")) else []
+    places = [questions] if questions else []
+    if not questions or any(questions.glob("*.json")):
+        places += [questions.resolve().parent / "fb15k"] if questions else []
+        places += [Path(root, "fb15k")] if (root := os.environ.get("ZOO_DATA")) else []
     for place in places:
         if any(place.glob("triples.tsv*")):
             return place
@@ -103,6 +106,7 @@ class Candidates(NamedTuple):
     topics: np.ndarray
     paths: Paths
     scores: np.ndarray  # expected F1
+    rest: list[str]  # the question, less what surely names the best path's entity
 
 
 class Answerer:
@@ -117,9 +121,14 @@ class Answerer:
         check_top(top)
         if len(words := plain_words(question)) > LONGEST_QUESTION:
             raise ZooError(f"a question may have {LONGEST_QUESTION} words, and {question[:40]!r}... has {len(words)}")
-        if (found := self.candidates(words)) is None:
-            strangers = ", ".join(self.model.symbols.lexicon.unknown(words))
+        found = self.candidates(words)
+        unknown = self.model.symbols.lexicon.unknown(found.rest if found else words)
+        strangers = ", ".join(word for word in unknown if word not in self.subgraphs.words)
+        if found is None:
             raise ZooError(f"{question!r} names no entity of the graph" + (strangers and f"; unknown: {strangers}"))
+        if strangers:
+            about = self.graph.names[found.topics[0]]
+            warnings.warn(f"{question!r} is taken to be about {about}; unknown: {strangers}", stacklevel=3)
         ranking: dict[tuple[str, ...], dict[str, Any]] = {}  # several paths often lead to one set
         for row, (topic, relations) in enumerate(zip(found.topics, found.paths.relations, strict=True)):
             ends = found.paths[[row]].ends
@@ -159,10 +168,12 @@ class Answerer:
             found.append(near + far)
             logits += [x + np.log(probability) for x in (first, self.subgraphs.psi(far) @ affinities - SECOND_HOP_COST)]
         kept = _best(joint := np.concatenate(logits), COMPARED)
-        owners = np.repeat([topic for topic, _, _ in topics], list(map(len, found)))[kept]
+        entities, mentions, probabilities = zip(*topics, strict=True)
+        owners = np.repeat(np.arange(len(topics)), list(map(len, found)))[kept]
         paths = sum(found[1:], found[0])[kept]
         order = _best(scores := expected_f1(paths, softmax(joint)[kept]).round(9), COMPARED)
-        return Candidates(owners[order], paths[order], scores[order])
+        rest = words if (best := mentions[owners[order[0]]]) and best.by_stem else masked(words, best)
+        return Candidates(np.array(entities)[owners[order]], paths[order], scores[order] * sum(probabilities), rest)
 
     def score(self, questions: Sequence[Question]) -> dict[str, float]:
         """Mean F1. A question is reachable if a path of one or two hops leads from its entity to an answer."""
@@ -182,6 +193,13 @@ class Answerer:
         ours, oracle, given = 100 * np.array(rows).reshape(-1, 3).T
         if not (reachable := oracle > 0).any():
             raise ZooError(f"the graph leads to an answer for none of the {len(questions):,} questions")
-        results = ours[reachable].mean(), oracle[reachable].mean(), 100 * ours[reachable].sum() / oracle.sum()
-        results += given[reachable].mean(), ours.mean(), oracle.mean(), 100 * reachable.mean()
-        return dict(zip(TITLES, map(float, results), strict=True))
+        results = {
+            "f1_reachable": ours[reachable].mean(),
+            "oracle_f1_reachable": oracle[reachable].mean(),
+            "share_of_oracle": 100 * ours[reachable].sum() / oracle.sum(),
+            "f1_reachable_given_topic": given[reachable].mean(),
+            "f1": ours.mean(),
+            "oracle_f1": oracle.mean(),
+            "reachable": 100 * reachable.mean(),
+        }
+        return {name: float(value) for name, value in results.items()}

@@ -11,7 +11,7 @@ WIDTHS = (3, 4, 5)
 
 
 def build_encoder(kind: Kind, inputs: int, features: int) -> "Mean | Convolutional | Recurrent":
-    return {"mean": Mean, "convolutional": Convolutional, "recurrent": Recurrent}[kind](inputs, features)  # type: ignore[no-any-return]
+    return {"mean": Mean, "convolutional": Convolutional, "recurrent": Recurrent}[kind](inputs, features)  # type: ignore[return-value]
 
 
 def max_over_time(states: Tensor, present: Tensor) -> Tensor:

@@ -44,23 +44,24 @@ def word_pairs(model: "WordVectors", inputs: Sequence[str]) -> Figure:
     axis = figure.subplots()
     if paired:
         axis.plot(*points.reshape(-1, 2, 2).T, color="0.75", linewidth=1, zorder=0)
-    heights = _spread(points, 0.028 * np.ptp(points[:, 1]), 0.15 * np.ptp(points[:, 0]))
+    partners = points[np.arange(len(points)) ^ 1] if paired else points
+    heights = _label_heights(points, np.where(points[:, 1] < partners[:, 1], -1, 1))
     for number, (word, (x, y), height) in enumerate(zip(words, points, heights, strict=True)):
-        second = paired and number % 2
-        axis.scatter(x, y, s=14, color=(colour := ORANGE if second else BLUE))
-        side = "left" if not paired or x > points[number ^ 1, 0] else "right"  # away from the line
-        axis.text(x, height, f"  {word}  ", color=colour, ha=side, va="center", fontsize=9, parse_math=False)
-    axis.margins(0.14, 0.06)
+        axis.scatter(x, y, s=14, color=(colour := ORANGE if paired and number % 2 else BLUE))
+        axis.text(x, height, word, color=colour, ha="center", va="center", fontsize=9, parse_math=False)
+    axis.margins(0.08)
     axis.set(xlabel="first principal component", ylabel="second principal component")
     return figure
 
 
-def _spread(points: np.ndarray, gap: float, reach: float) -> np.ndarray:
-    """Heights for the points' labels, raised where one would cover another."""
-    heights, order = points[:, 1].copy(), np.argsort(points[:, 1])
-    for place, i in enumerate(order):
-        below = [heights[j] + gap for j in order[:place] if abs(points[j, 0] - points[i, 0]) < reach]
-        heights[i] = max([heights[i], *below])
+def _label_heights(points: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Above or below each point, as `sides` says, and further out where one label would cover another."""
+    reach, gap = np.ptp(points, axis=0) * (0.08, 0.03)
+    heights, placed = points[:, 1] + sides * gap, list[int]()
+    for i in np.argsort(sides * points[:, 1]):
+        while any(abs(points[j, 0] - points[i, 0]) < reach and abs(heights[j] - heights[i]) < gap for j in placed):
+            heights[i] += sides[i] * gap / 4
+        placed.append(i)
     return heights
 
 
@@ -71,9 +72,9 @@ def sentence_cosines(model: "SentenceEmbedding", inputs: Sequence[str]) -> Figur
         raise ZooError(f"a figure shows at most {MOST_SENTENCES} sentences, got {count}")
     vectors = model.embed(sentences)
     cosines = vectors @ vectors.T
-    figure = Figure(figsize=(4 + 0.55 * count, 0.7 + 0.5 * count), layout="constrained")
+    figure = Figure(figsize=(4 + 0.55 * count, 0.7 + 0.5 * count), layout="tight")
     axis = figure.subplots()
-    axis.imshow(cosines, cmap="Blues", vmin=min(cosines.min(), 0.5), vmax=1)
+    axis.imshow(cosines, cmap="Blues", vmin=min(cosines.min(), 0.5), vmax=1, aspect="auto")
     for (row, column), cosine in np.ndenumerate(cosines):
         colour = "white" if cosine > (1 + min(cosines.min(), 0.5)) / 2 else "black"
         axis.text(column, row, f"{cosine:.2f}", ha="center", va="center", fontsize=9, color=colour)
@@ -100,6 +101,8 @@ def answers_and_paths(model: "SubgraphQA", inputs: Sequence[str]) -> Figure:
         if not 0 < len(questions) <= MOST_QUESTIONS:
             raise ZooError(f"give a graph, then 1 to {MOST_QUESTIONS} questions; got {len(questions)}")
     figure = Figure(figsize=(9.6, 0.2 + 0.95 * len(questions)))
+    source = Path(inputs[0]).name if inputs else f"{len(samples.triples())} sample triples"
+    figure.text(0.98, 0.99, f"graph: {source}", ha="right", va="top", color="0.35", parse_math=False)
     for row, question in enumerate(questions):
         try:
             (best,) = model.predict(question.question, graph, top=1)
@@ -110,7 +113,7 @@ def answers_and_paths(model: "SubgraphQA", inputs: Sequence[str]) -> Figure:
         texts = [
             (0.02, 0, question.question, {"weight": "bold"}),
             (0.04, 1, f"predicted: {textwrap.shorten(best['label'], 55)}", {"color": colour}),
-            (0.56, 1, f"gold: {textwrap.shorten('; '.join(question.answers), 50)}" if gold else "", {}),
+            (0.52, 1, f"gold: {textwrap.shorten('; '.join(question.answers), 50)}" if gold else "", {}),
             (0.04, 2, best["evidence"][0], {"color": "0.35", "fontsize": 8.5}),
         ]
         for x, line, text, style in texts:

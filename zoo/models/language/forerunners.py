@@ -20,7 +20,7 @@ from .words import split_words
 class WindowConfig(WordVectorsConfig):
     window: int = 5  # words in all
     hidden: int = 100
-    corruptions: int = 16  # of each window, in ranking
+    corruptions: int = 4  # of each window, in ranking
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +80,7 @@ class NeuralLanguageModel(WindowModel):
 
 
 class WindowRanking(WindowModel):
-    """max(0, 1 - s(x) + s(x with a random word in the middle)), where s = w . hardtanh(d + H x)."""
+    """max(0, 1 - s(x) + s(x with another word in the middle)), where s = w . hardtanh(d + H x)."""
 
     architecture = "window-ranking"
     summary = "Word vectors from ranking real windows of text above corrupted ones (Collobert and Weston, 2008)."
@@ -90,21 +90,23 @@ class WindowRanking(WindowModel):
         self.around = nn.Linear((config.window - 1) * config.width, config.hidden)
         self.middle = nn.Linear(config.width, config.hidden, bias=False)
         self.output = nn.Linear(config.hidden, 1, bias=False)
+        nn.init.ones_(self.around.bias)  # at hardtanh's bend: where it is linear, no word can depend on another
 
-    def forward(self, windows: Tensor, noise: Tensor) -> Tensor:  # type: ignore[override]
-        """s (N, 1 + K) of each window, then of it with each of the `noise` (K,) words. H x is split to share work."""
+    def forward(self, windows: Tensor) -> Tensor:
+        """s (N, 1 + K) of each window, then of it with the middle words of the K before it.
+
+        The paper draws those uniformly, which leaves a short run learning little but which words are common.
+        """
         x, half = self.look_up(windows), self.config.window // 2
-        around = self.around(torch.cat([x[:, :half], x[:, half + 1 :]], 1).flatten(1))[:, None]
-        middles = torch.cat([self.middle(x[:, half, None]), self.middle(self.look_up(noise)).expand(len(x), -1, -1)], 1)
-        return self.output(F.hardtanh(around + middles)).squeeze(2)
+        around, middle = self.around(torch.cat([x[:, :half], x[:, half + 1 :]], 1).flatten(1)), self.middle(x[:, half])
+        scores = [self.output(F.hardtanh(around + middle.roll(k, 0))) for k in range(1 + self.config.corruptions)]
+        return torch.cat(scores, 1)
 
     def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        scores = self(batch["windows"], batch["noise"])
+        scores = self(batch["windows"])
         return {"ranking": F.relu(1 - scores[:, :1] + scores[:, 1:]).mean()}
 
     def held_out(self, windows: Tensor) -> dict[str, float]:
-        random, wins = torch.Generator().manual_seed(0), []
-        for part in windows.split(64):
-            scores = self(part, torch.randint(len(self.words), (16,), generator=random).to(part.device))
-            wins.append(scores[:, :1] > scores[:, 1:])
-        return {"ranked_first": 100 * float(torch.cat(wins).float().mean())}
+        order = torch.randperm(len(windows), generator=torch.Generator().manual_seed(0))
+        scores = self(windows[order])
+        return {"ranked_first": 100 * float((scores[:, :1] > scores[:, 1:]).float().mean())}

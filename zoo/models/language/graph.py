@@ -1,20 +1,25 @@
 """A knowledge graph, and the paths of one or two relations that lead from an entity."""
 
 import os
+import warnings
 import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from zoo.core.errors import ZooError
-from zoo.data.text import lines
+
+from . import tsv
 
 NO_RELATION = -1
+SYNONYMS = {"subject": "head", "predicate": "relation", "object": "tail"}
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -72,6 +77,8 @@ class Graph:
         self.entities = sorted(entities, key=lambda entity: (-degrees[entities[entity]], entity))
         self.relations = sorted(relations)
         self.names = [(names or {}).get(entity) or entity.replace("_", " ") for entity in self.entities]
+        _warn_of_twins(self.relations)
+        _warn_of_twins(entity for entity in self.entities if entity not in (names or ()))
 
         place = np.argsort([entities[entity] for entity in self.entities])
         heads, kinds, tails = place[heads], 2 * np.argsort([relations[r] for r in self.relations])[kinds], place[tails]
@@ -84,13 +91,13 @@ class Graph:
     @staticmethod
     def read(source: str | os.PathLike[str]) -> "Graph":
         """A file of tab-separated triples, or a folder with triples.tsv and perhaps names.tsv (id, name)."""
-        triples, names = Path(source).expanduser(), None
-        if (folder := triples).is_dir():
-            triples, names = (next(iter(sorted(folder.glob(f"{stem}.tsv*"))), None) for stem in ("triples", "names"))  # type: ignore[assignment]
-            if triples is None:
-                raise ZooError(f"{folder} has no triples.tsv or triples.tsv.gz")
-        named = dict(_rows(names, "id", "name")) if names else None  # type: ignore[arg-type]
-        return Graph(_rows(triples, "head", "relation", "tail"), named)  # type: ignore[arg-type]
+        path = Path(source).expanduser()
+        triples, names = (_table_in(path, "triples"), _table_in(path, "names")) if path.is_dir() else (path, None)
+        if triples is None:
+            raise ZooError(f"{path} has no triples.tsv or triples.tsv.gz")
+        return Graph(
+            _columns(triples, "head", "relation", "tail"), dict(_columns(names, "id", "name") if names else ())
+        )
 
     def checksum(self) -> int:
         return zlib.crc32(
@@ -145,12 +152,24 @@ def distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=-1) != 0]
 
 
-def _rows(path: Path, *columns: str) -> Iterator[list[str]]:
-    """Blank rows are passed over, and so is a header that names the columns."""
-    for number, line in lines(path):
-        cells = list(map(str.strip, line.strip().split("\t")))
-        if len(cells) == len(columns) and all(cells):
-            if number > 1 or tuple(map(str.lower, cells)) not in (columns, ("subject", "predicate", "object")):
-                yield cells
-        elif any(cells):
-            raise ZooError(f"{path}, line {number}: expected {', '.join(columns)} between tabs, got {line[:80]!r}")
+def _columns(path: Path, *names: str) -> Iterator[Any]:
+    """Each row's cells. A header, which may be left out, gives their order."""
+    in_order = itemgetter(*range(len(names)))
+    for row, (number, cells) in enumerate(tsv.rows(path)):
+        if len(cells) != len(names) or not all(cells):
+            shown = [cell[:40] for cell in cells[:5]]
+            raise ZooError(f"{path}, line {number}: expected {', '.join(names)} between tabs, got {shown}")
+        if not row and set(header := [SYNONYMS.get(cell.lower(), cell.lower()) for cell in cells]) == set(names):
+            in_order = itemgetter(*map(header.index, names))
+        else:
+            yield in_order(cells)
+
+
+def _warn_of_twins(ids: Iterable[str]) -> None:
+    first: dict[str, str] = {}
+    if twin := next((x for x in ids if first.setdefault(x.casefold(), x) != x), None):
+        warnings.warn(f"the graph has both {first[twin.casefold()]!r} and {twin!r}, which stay apart", stacklevel=3)
+
+
+def _table_in(folder: Path, stem: str) -> Path | None:
+    return next((path for suffix in (".tsv", ".tsv.gz") if (path := folder / f"{stem}{suffix}").is_file()), None)

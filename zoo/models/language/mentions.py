@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from .graph import Graph
 from .words import split_words
 
@@ -31,12 +33,17 @@ class Mention:
     stop: int
     features: tuple[float, ...]  # of the match, for the model to weigh
 
+    @property
+    def by_stem(self) -> bool:
+        return bool(self.features[STEM])
+
 
 class NameIndex:
     """Matches a whole name, a run of its words ("Obama"), its initials ("UK"), or a stem ("Japanese")."""
 
     def __init__(self, graph: Graph) -> None:
-        self.degrees, self.names = graph.degrees, [plain_words(name) for name in graph.names]
+        self.names = [plain_words(name) for name in graph.names]
+        self.fame = np.log(graph.degrees / np.median(graph.degrees)) / 2  # relative, so that it carries to any graph
         self.entities: dict[tuple[int, str], list[int]] = defaultdict(list)
         for entity, name in enumerate(self.names):
             for key in set(_keys(name)):
@@ -63,7 +70,7 @@ class NameIndex:
                     4 * (1 - share),
                     math.log(stop - start),
                     math.log1p(rank),
-                    math.log(self.degrees[entity]) / 4,
+                    float(self.fame[entity]),
                     float(kind != WHOLE and (start, stop) in wholes),
                     float(any(a <= start and stop <= b and b - a > stop - start for a, b in spans)),
                     float(kind == PART and self.names[entity][-1] == words[stop - 1]),  # such as a surname

@@ -1,5 +1,6 @@
 """Training `SubgraphQA` from questions and their answers alone: no question is marked with its path."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import vstack
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -112,10 +113,8 @@ class Batches:
     def __call__(self, step: Step) -> dict[str, Tensor]:
         words, psis, f1 = zip(*self._draw(self.ranked, step, self.size), strict=True)
         if others := min(self.feed.random_answers, len(psis) - 1):
-            right = vstack([psi[[int(marks.argmax())]] for psi, marks in zip(psis, f1, strict=True)])
-            psis = tuple(
-                csr_array(vstack([psi, right[(n + 1 + np.arange(others)) % len(psis)]])) for n, psi in enumerate(psis)
-            )
+            right = [psi[[int(marks.argmax())]] for psi, marks in zip(psis, f1, strict=True)] * 2
+            psis = tuple(vstack([psi, *right[n + 1 : n + 1 + others]], "csr") for n, psi in enumerate(psis))
             f1 = tuple(torch.cat([marks, torch.zeros(others)]) for marks in f1)
         kept = (torch.rand(len(words), LONGEST_QUESTION) >= self.feed.word_dropout).tolist()
         words = tuple(list(compress(row, keep)) or row for row, keep in zip(words, kept, strict=True))
@@ -132,6 +131,12 @@ class Batches:
         return [part[row] for part, count in shares for row in step.rows(len(part), count).tolist()]
 
 
+def _hold_out(questions: list[Question], share: float, seed: int) -> tuple[list[Question], list[Question]]:
+    shuffled = [questions[row] for row in np.random.default_rng(seed).permutation(len(questions))]
+    held = math.ceil(share * len(questions))
+    return shuffled[held:], shuffled[:held]
+
+
 def fit_answers(recipe: Recipe, data: Source, run: Run) -> Fitted:
     """`data` is a file of triples, or a folder with the graph and perhaps train.json and test.json."""
     feed, training, folder = recipe.feed, recipe.training, Path(data).expanduser()
@@ -144,17 +149,10 @@ def fit_answers(recipe: Recipe, data: Source, run: Run) -> Fitted:
     sizes = {"train": len(real), "test": len(test), "triples": len(graph.tails) // 2}
 
     split, scored = ("test", test) if test else ("train", real or generated[:500])
-    if feed.validation:
-        held = set(
-            random.permutation(len(source := real or generated))[
-                : max(1, round(feed.validation * len(source)))
-            ].tolist()
-        )
-        split, scored, source[:] = (
-            "validation",
-            [source[i] for i in sorted(held)],
-            [x for i, x in enumerate(source) if i not in held],
-        )
+    if feed.validation and real:
+        split, (real, scored) = "validation", _hold_out(real, feed.validation, training.seed)
+    elif feed.validation:
+        split, (generated, scored) = "validation", _hold_out(generated, feed.validation, training.seed)
 
     sets = [mark(questions, graph, index, feed.far_paths, training.seed) for questions in (real, generated)]
     names = [relation_words(relation) for relation in graph.relations]

@@ -1,7 +1,7 @@
 """Questions with their answers: read from JSON, or made from a graph's triples."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -30,7 +30,7 @@ def read_questions(path: Path) -> list[Question]:
             raise ZooError(f"{path}: {error}") from None
     if blank := [n for n, x in enumerate(questions, 1) if not (plain_words(x.question) and x.answers)]:
         raise ZooError(f"{path}: question {blank[0]} has no words, or no answers")
-    return questions
+    return [replace(x, topic_mid=" ".join((x.topic_mid or "").split()) or None) for x in questions]
 
 
 def relation_words(relation: str) -> list[str]:

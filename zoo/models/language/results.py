@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from zoo.core.errors import ZooError
-from zoo.data.text import lines
+
+from . import tsv
 
 Ranking = list[dict[str, Any]]
 TOP = 5
@@ -27,7 +28,7 @@ def ranking(scores: Tensor, labels: Sequence[str], top: int) -> Ranking:
 
 
 def file_texts(path: str | os.PathLike[str]) -> Iterator[tuple[str, str]]:
-    return ((f"{path}, line {number}: ", " ".join(line.split())) for number, line in lines(path) if line.strip())
+    return ((f"{path}, line {number}: ", " ".join(cells).strip()) for number, cells in tsv.rows(path))
 
 
 def given_texts(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:

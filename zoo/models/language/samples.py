@@ -31,7 +31,7 @@ QUESTIONS = (
     ("What money do they use in Egypt?", ("Egyptian pound",)),
     ("Who was Lenin's wife?", ("Nadezhda Krupskaya",)),
     ("What is there to do in Sacramento?", ("Crocker Art Museum", "Sutter's Fort", "Sacramento Zoo")),
-    ("Where was Teddy Roosevelt's house?", ("Manhattan",)),
+    ("Where was Theodore Roosevelt's house?", ("Manhattan",)),
     ("What language do the Egyptians speak?", ("Arabic",)),
     ("Where did Lenin go to college?", ("Kazan University",)),
 )

@@ -148,7 +148,7 @@ WIKI = replace(
     name="sentence-wiki",
     config=SentenceConfig(encoder="convolutional", task="neighbour", buckets=1024),
     feed=PairFeed(most_words=15_000),
-    training=Training(steps=500, batch_size=128, learning_rate=0.003, weight_decay=0.05, compile=False),
+    training=Training(steps=400, batch_size=128, learning_rate=0.003, weight_decay=0.05, compile=False),
     dataset=replace(WIKIPEDIA, sizes={"test_words": 40_322}),
     limits=(),
 )

@@ -1,6 +1,5 @@
 """The two tasks for sentence embeddings: people's ratings of pairs, and finding a sentence's neighbour in a text."""
 
-import math
 import re
 from collections.abc import Sequence
 from itertools import pairwise
@@ -16,8 +15,8 @@ from zoo.core.pretrained import from_pretrained
 from zoo.core.registry import BUNDLED
 from zoo.data.datasets import Source
 from zoo.data.folders import visible
-from zoo.data.text import lines
 
+from . import tsv
 from .corpus import texts
 from .vectors import WordVectors
 from .words import split_words
@@ -62,20 +61,20 @@ def pair_file(source: Source, split: str) -> Path | None:
 
 def holds_pairs(source: Source) -> bool:
     path = pair_file(source, "test") or Path(source).expanduser()
-    return path.is_file() and COLUMNS[0] in next(lines(path), (1, ""))[1].lower()
+    return path.is_file() and COLUMNS[0] in map(str.lower, next(tsv.rows(path))[1])
 
 
 def read_pairs(path: Path) -> list[Pair]:
     """Tab-separated, under a header with COLUMNS and perhaps entailment_judgment."""
-    rows = ((number, [cell.strip() for cell in line.split("\t")]) for number, line in lines(path) if line.strip())
-    number, names = next(rows, (1, []))
-    header, pairs = [name.strip('"').lower() for name in names], []
+    rows = tsv.rows(path)
+    number, names = next(rows)
+    header, pairs = [name.lower() for name in names], []
     if missing := [name for name in COLUMNS if header.count(name) != 1]:
         raise ZooError(f"{path}, line {number}: the header needs {', '.join(missing)} once, between tabs")
     for number, cells in rows:
-        row = {name: cell.strip('"') for name, cell in zip(header, cells, strict=False)}
+        row = dict(zip(header, cells, strict=False))
         first, second, text = (row.get(name, "") for name in COLUMNS)
-        rating = float(text) if re.fullmatch(r"\+?\d+(\.\d*)?", text) else math.nan
+        rating = tsv.as_number(text)
         pair, judgment = (split_words(first), split_words(second)), row.get("entailment_judgment", "").lower()
         if any(cells[len(header) :]) or not all(pair) or not 1 <= rating <= 5 or judgment not in ("", *ENTAILMENT):
             raise ZooError(
@@ -139,7 +138,7 @@ def score_relatedness(model: "SentenceEmbedding", pairs: Sequence[Pair]) -> dict
 def score_neighbours(model: "SentenceEmbedding", pairs: Sequence[Pair]) -> dict[str, float]:
     """Each first sentence looks for its second among all the second ones. A tie counts against it."""
     firsts, seconds, _, _ = zip(*pairs, strict=True)
-    results = {}
+    results: dict[str, float] = {}
     for suffix, embed in (("", model.encode), ("_of_mean_word_vectors", mean_word_vectors)):
         u, v = embed(firsts + seconds).chunk(2)
         ranks = ((cosines := u @ v.T) >= cosines.diagonal()[:, None]).sum(1)

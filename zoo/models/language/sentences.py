@@ -153,7 +153,7 @@ class SentenceEmbedding(Model):
 
     def _embed(self, texts: Iterable[tuple[str, str]]) -> Tensor:
         """Each text comes with its place, for the messages."""
-        sentences, strangers = [], {}
+        sentences, strangers = [], dict[str, str]()
         for place, text in texts:
             if not 0 < len(words := split_words(text)) <= LONGEST:
                 raise ZooError(f"{place}a sentence needs 1 to {LONGEST:,} words, and {text[:40]!r} has {len(words):,}")

@@ -42,7 +42,9 @@ class Subgraphs:
         kinds = (2 * relations[:, None] + np.arange(2)).ravel()
         self.of_entity = self._rows(len(entities), np.arange(len(entities)), entities, symbols.entity)
 
-        words = [symbols.lexicon.encode(relation_words(name)) for name in graph.relations for _ in range(2)]
+        names = list(map(relation_words, graph.relations))
+        self.words = {word for name in names for word in name}
+        words = [symbols.lexicon.encode(name) for name in names for _ in range(2)]
         owners = np.repeat(np.arange(len(kinds)), list(map(len, words)))
         self.of_relation = self._rows(len(kinds), np.arange(len(kinds)), kinds, symbols.relation)
         self.of_relation += self._rows(len(kinds), owners, np.array([w for name in words for w in name], int), 0)

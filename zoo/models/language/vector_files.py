@@ -22,7 +22,8 @@ from zoo.core.files import write_atomically
 from zoo.data.text import lines, opened
 
 WIDEST, LONGEST_WORD = 2**16, 2**12
-Entry = tuple[str, str, np.ndarray]  # where it stands, the word and its vector
+BLOCK = 2**20  # bytes: more than the longest entry
+Entry = tuple[int, str, bytes]  # where it stands, the word and its float32s
 
 
 def named_binary(path: Path) -> bool:
@@ -41,20 +42,21 @@ def write_vectors(path: Path, words: Sequence[str], vectors: np.ndarray, binary:
 
 def read_vectors(path: Path, binary: bool, limit: int | None = None) -> tuple[list[str], np.ndarray]:
     """The first `limit` entries. Memory is taken as they come, whatever the first line promises."""
-    words: dict[str, None] = {}
-    values, repeated = bytearray(), []
+    places: dict[str, int] = {}
+    values, repeated, unit = bytearray(), [], "word" if binary else "line"
     with np.errstate(over="ignore"):
         for place, word, vector in islice(_binary(path) if binary else _text(path), limit):
-            if not np.isfinite(vector).all():
-                raise ZooError(f"{path}, {place}: the vector of {word!r} is not finite")
-            if word in words:
-                repeated.append(f"{word!r} at {place}")
+            if places.setdefault(word, place) == place:
+                values += vector
             else:
-                words[word] = None
-                values += vector.data
+                repeated.append(f"{word!r} at {unit} {place}")
+    words, vectors = list(places), np.frombuffer(values, "<f4").reshape(len(places), -1)
+    if not (finite := np.isfinite(vectors).all(1)).all():
+        word = words[finite.argmin()]
+        raise ZooError(f"{path}, {unit} {places[word]}: the vector of {word!r} is not finite")
     if repeated:
         warnings.warn(f"{path} repeats {len(repeated)} words, such as {repeated[0]}: the first is kept", stacklevel=3)
-    return list(words), np.frombuffer(values, "<f4").reshape(len(words), -1)
+    return words, vectors
 
 
 def _header(path: Path, line: str) -> tuple[int, int]:
@@ -76,7 +78,7 @@ def _text(path: Path) -> Iterator[Entry]:
             raise ZooError(f"{path}, line {number}: {error}") from None
         if len(vector) != width:
             raise ZooError(f"{path}, line {number}: expected a word, a space and {width} numbers, got {len(vector)}")
-        yield f"line {number}", word, vector
+        yield number, word, vector.tobytes()
     if seen != count:
         raise ZooError(f"{path} has {seen:,} words, but its first line says {count:,}")
 
@@ -85,17 +87,20 @@ def _binary(path: Path) -> Iterator[Entry]:
     with opened(path) as text:
         file = cast(BufferedReader, text.buffer)
         count, width = _header(path, file.readline(100).decode("latin-1"))
+        entry = re.compile(rb"\n?([^ \n]{1,%d}) (.{%d})" % (LONGEST_WORD, 4 * width), re.DOTALL)
+        block, start = b"", 0
         for number in range(1, count + 1):
-            name = bytearray()
-            while (byte := file.read(1)) not in b" " and len(name) < LONGEST_WORD:
-                name += byte
-            values = file.read(4 * width)
+            if not (match := entry.match(block, start)):
+                match = entry.match(block := block[start:] + file.read(BLOCK))
             try:
-                word = name.removeprefix(b"\n").decode()
+                word = match[1].decode() if match else ""
             except UnicodeDecodeError:
                 word = ""
-            if byte != b" " or len(values) < 4 * width or not word or "\n" in word:
+            if not match or not word:
                 raise ZooError(f"{path}, word {number:,} of {count:,}: the file is cut short, damaged or not binary")
-            yield f"word {number}", unicodedata.normalize("NFC", word), np.frombuffer(values, "<f4")
-        if file.read(2) not in b"\n":
+            if number == 1 and re.fullmatch(rb"[-+.e\d\s]{8,}", match[2]):
+                raise ZooError(f"{path} is text, and not binary: name it .txt, or pass binary=False")
+            start = match.end()
+            yield number, unicodedata.normalize("NFC", word), match[2]
+        if block[start:] + file.read(2) not in b"\n":
             raise ZooError(f"{path} goes on after its {count:,} words: it is damaged, or not binary")

@@ -57,7 +57,7 @@ class WordVectors(Model):
         'print(model.analogy("china", "beijing", "france", top=3))  # beijing - china + france\n'
         'model.save_word2vec("vectors.bin")  # for gensim and others'
     )
-    commands: ClassVar = (
+    commands: ClassVar[tuple[str, ...]] = (
         "neighbours",
         "analogy",
         "similarity",
@@ -72,6 +72,7 @@ class WordVectors(Model):
         super().__init__(config)
         self.words = unpack(config.vocabulary)
         self.vectors = nn.Parameter(torch.zeros(len(self.words), config.width))
+        self._kept_lengths: tuple[tuple[int, int], Tensor] | None = None
 
     @staticmethod
     def from_table(words: Sequence[str], vectors: Tensor | np.ndarray) -> "WordVectors":
@@ -143,11 +144,18 @@ class WordVectors(Model):
     def nearest(self, plus: Sequence[str], minus: Sequence[str] = (), *, top: int = TOP) -> Ranking:
         """The other words by their cosine with a signed sum of these words' unit vectors."""
         given = [self.number(word) for word in (*plus, *minus)]
-        directions, table = self.directions(given), self.vectors.detach().float()
+        directions = self.directions(given)
         query = F.normalize(directions[: len(plus)].sum(0) - directions[len(plus) :].sum(0), dim=0)
-        cosines = table @ query / table.norm(dim=1).clamp(min=1e-12)
+        cosines = self.vectors.detach().float() @ query / self._lengths()
         cosines[given] = -torch.inf
         return ranking(cosines, self.words, top)
+
+    def _lengths(self) -> Tensor:
+        """Kept until the vectors are written to or moved, since they take longer than a search."""
+        state = (self.vectors.data_ptr(), self.vectors._version)
+        if self._kept_lengths is None or self._kept_lengths[0] != state:
+            self._kept_lengths = state, self.vectors.detach().float().norm(dim=1).clamp(min=1e-12)
+        return self._kept_lengths[1]
 
     def directions(self, rows: Any = slice(None)) -> Tensor:
         return F.normalize(self.vectors.detach()[rows].float(), dim=-1)

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 PIECE = 2**14  # tokens
 PIECES_PER_ROUND = 64  # for each thread; between rounds the threads rest, and the state may be saved
+SAMPLED = 1000  # windows, for the loss
 MOST_NOISE, NOISE_PER_WORD = 2**22, 32
 
 
@@ -80,13 +81,14 @@ def as_batch(tokens: np.ndarray, radii: np.ndarray, noise: np.ndarray) -> dict[s
     return {name: torch.from_numpy(values[tokens != BREAK]).long() for name, values in batch.items()}
 
 
-def train_word2vec(model: Word2Vec, corpus: Corpus, training: Word2VecTraining, run: Run) -> Windows:
+def train_word2vec(model: Word2Vec, corpus: Corpus, training: Word2VecTraining, run: Run) -> float:
+    """Train in place, and return the final loss on a sample of the windows."""
     windows = Windows(corpus, model.config.window, model.config.negatives, training)
-    inputs, outputs, total = (
-        model.inputs.detach().numpy(),
-        model.outputs.detach().numpy(),
-        training.epochs * windows.pieces,
-    )
+    samples = (as_batch(*(x[:SAMPLED] for x in windows.draw(0, piece))) for piece in range(windows.pieces))
+    if not (sample := next((batch for batch in samples if (batch["context"] >= 0).any()), None)):
+        raise ZooError("the text leaves no two words on a line to learn from: give more of it, or set sample=0")
+    inputs, outputs = model.inputs.detach().numpy(), model.outputs.detach().numpy()
+    total = training.epochs * windows.pieces
     done, saved_at, threads = 0, time.monotonic(), torch.get_num_threads()
     if state := run.load_state("word2vec", corpus.checksum):
         model.load_state_dict(state["weights"])
@@ -100,18 +102,15 @@ def train_word2vec(model: Word2Vec, corpus: Corpus, training: Word2VecTraining, 
 
     with ThreadPoolExecutor(threads) as pool, track(range(total), "training", total, done) as bar:
         for epoch in range(done // windows.pieces, training.epochs):
-            order, end = (
-                np.random.default_rng([training.seed, epoch]).permutation(windows.pieces),
-                (epoch + 1) * windows.pieces,
-            )
+            order = np.random.default_rng([training.seed, epoch]).permutation(windows.pieces)
+            end = (epoch + 1) * windows.pieces
             while steps := range(done, min(done + PIECES_PER_ROUND * threads, end)):
                 bar.update(len(list(pool.map(partial(learn, order), steps))))
                 done = steps.stop
                 if not np.isfinite(inputs[0]).all():  # the commonest word is the first to go
-                    raise ZooError(
-                        f"the vectors turned NaN or infinite in epoch {epoch + 1}: try a lower learning_rate"
-                    )
+                    raise ZooError("the vectors turned NaN or infinite: try a lower learning_rate")
                 if time.monotonic() - saved_at >= training.save_every:
                     run.save_state("word2vec", corpus.checksum, {"weights": model.state_dict(), "done": done})
                     saved_at = time.monotonic()
-    return windows
+    with torch.no_grad():
+        return float(sum(model.loss(sample).values()))

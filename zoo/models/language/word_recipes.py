@@ -17,13 +17,12 @@ from zoo.training.run import Run
 from zoo.training.settings import Training
 
 from . import word_tests
-from .corpus import Corpus, Reading, read_corpus
+from .corpus import Reading, read_corpus
 from .forerunners import NeuralLanguageModel, WindowConfig, WindowModel, WindowRanking
 from .vectors import WordVectors
 from .word2vec import Word2Vec, Word2VecConfig
-from .word2vec_training import Word2VecTraining, as_batch, train_word2vec
+from .word2vec_training import Word2VecTraining, train_word2vec
 
-LOSS_WINDOWS = 2000
 MOST_HELD_OUT = 50_000  # tokens
 WIKIPEDIA = Dataset(
     name="a sample of English Wikipedia",
@@ -41,34 +40,28 @@ class TextFeed(Reading):
     validation: bool = False  # score the word tests that are for choosing settings
 
 
-def with_word_tests(recipe: Recipe, corpus: Corpus, model: WordVectors, protocol: str) -> Fitted | None:
+def with_word_tests(fitted: Fitted, feed: TextFeed) -> Fitted:
     """The tests are English, so they judge other text only when `zoo eval` asks."""
-    if corpus.size != recipe.dataset.sizes["words"] or not (tests := word_tests.default_folder()):
-        return None
-    split = "validation" if recipe.feed.validation else "test"
-    return Fitted(
-        model, f"{protocol} {word_tests.PROTOCOL}", True, split, partial(word_tests.score, tests=tests, split=split)
-    )
+    if not fitted.on_dataset or not (tests := word_tests.default_folder()):
+        return fitted
+    split: word_tests.Split = "validation" if feed.validation else "test"
+    score = partial(word_tests.score, tests=tests, split=split)
+    return fitted._replace(protocol=f"{fitted.protocol} {word_tests.PROTOCOL}", split=split, score=score)
 
 
 def fit_word2vec(recipe: Recipe, data: Source, run: Run) -> Fitted:
     config, training = recipe.config, recipe.training
     with read_corpus(data, recipe.feed, run.output) as corpus:
         tables = Word2Vec(config, len(corpus.words))
-        windows = train_word2vec(tables, corpus, training, run)
-        batch = as_batch(*(x[:LOSS_WINDOWS] for x in windows.draw(training.epochs, 0)))
+        loss = train_word2vec(tables, corpus, training, run)
     model = WordVectors.from_table(corpus.words, tables.vectors()).to(run.device)
     protocol = (
         f"Trained by {config.method.replace('cbow', 'CBOW')} for {training.epochs} epochs on {corpus.size:,} words, "
         f"with a vocabulary of {len(corpus.words):,}, {config.width} dimensions, a window of {config.window}, "
         f"{config.negatives} negatives and seed {training.seed} (one run)."
     )
-    with torch.no_grad():
-        loss = float(sum(tables.loss(batch).values())) if len(batch["centre"]) else 0.0
     on_dataset = corpus.size == recipe.dataset.sizes["words"]
-    return with_word_tests(recipe, corpus, model, protocol) or Fitted(
-        model, protocol, on_dataset, "train", lambda _: {"loss": loss}
-    )
+    return with_word_tests(Fitted(model, protocol, on_dataset, "train", lambda _: {"loss": loss}), recipe.feed)
 
 
 def fit_windows(kind: type[WindowModel], recipe: Recipe, data: Source, run: Run) -> Fitted:
@@ -82,8 +75,7 @@ def fit_windows(kind: type[WindowModel], recipe: Recipe, data: Source, run: Run)
         def batches(step: Step) -> dict[str, Tensor]:
             starts = torch.randint(corpus.length - held - config.window + 1, (training.batch_size // step.processes, 1))
             windows = torch.from_numpy(tokens[(starts + torch.arange(config.window)).numpy()]).long()
-            noise = torch.randint(len(corpus.words), (config.corruptions,))
-            return {"windows": windows.to(run.device), "noise": noise.to(run.device)}
+            return {"windows": windows.to(run.device)}
 
         fit(model, batches, training, run, data_checksum=corpus.checksum)
         last = torch.from_numpy(corpus.read(corpus.length - held, held)).long().unfold(0, config.window, 1)
@@ -92,14 +84,14 @@ def fit_windows(kind: type[WindowModel], recipe: Recipe, data: Source, run: Run)
         f"steps of {training.batch_size} windows with seed {training.seed} (one run). The vocabulary has "
         f"{len(corpus.words):,} words; the others are one token, and so is the end of a line."
     )
-    tested = with_word_tests(recipe, corpus, model, protocol)
+    on_dataset = corpus.size == recipe.dataset.sizes["words"]
+    tested = with_word_tests(Fitted(model, protocol, on_dataset, "validation", lambda _: {}), recipe.feed)
 
     def score(trained: WindowModel) -> dict[str, float]:
         with trained.inference():
-            return (tested.score(trained) if tested else {}) | trained.held_out(last.to(run.device))
+            return tested.score(trained) | trained.held_out(last.to(run.device))
 
-    on_dataset = corpus.size == recipe.dataset.sizes["words"]
-    return (tested or Fitted(model, protocol, on_dataset, "validation", score))._replace(score=score)
+    return tested._replace(score=score)
 
 
 SKIP_GRAM = Recipe(
@@ -131,14 +123,14 @@ LANGUAGE_MODEL = replace(
     name="neural-language-model",
     config=WindowConfig(width=60, window=5, hidden=64),
     feed=TextFeed(most_words=5000),
-    training=Training(steps=3000, batch_size=512, learning_rate=0.01, weight_decay=0.03, compile=False),
+    training=Training(steps=2500, batch_size=512, learning_rate=0.01, weight_decay=0.03, compile=False),
     fit=partial(fit_windows, NeuralLanguageModel),
     tiny=_TINY,
 )
 WINDOW_RANKING = replace(
     LANGUAGE_MODEL,
     name="window-ranking",
-    config=WindowConfig(width=50, window=7, hidden=100),
-    training=Training(steps=6000, batch_size=512, learning_rate=0.005, weight_decay=0.03, compile=False),
+    config=WindowConfig(width=50, window=5, hidden=100),
+    training=Training(steps=4000, batch_size=1024, learning_rate=0.01, weight_decay=0.03, compile=False),
     fit=partial(fit_windows, WindowRanking),
 )

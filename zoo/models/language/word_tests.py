@@ -2,13 +2,15 @@
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import torch
 
 from zoo.core.errors import ZooError
-from zoo.data.text import lines
+
+from . import tsv
 
 if TYPE_CHECKING:
     from .vectors import WordVectors
@@ -37,6 +39,7 @@ TITLES = {
     "paris_rank": "Rank of Paris for Beijing - China + France",
 }
 COSINES_AT_ONCE = 2**22
+Split = Literal["test", "validation"]
 Analogy = tuple[bool, list[str]]  # whether it is syntactic, and a, b, c, d
 Pair = tuple[list[str], float]
 
@@ -52,7 +55,7 @@ def folder(data: str | os.PathLike[str] | None) -> Path:
     return found
 
 
-def score(model: "WordVectors", tests: Path, split: Literal["test", "validation"]) -> dict[str, float]:
+def score(model: "WordVectors", tests: Path, split: Split) -> dict[str, float]:
     every = read_analogies(tests / ANALOGIES)
     results = score_analogies(model, [x for i, x in enumerate(every) if (i % 4 == 0) == (split == "validation")])
     for name, file in RATINGS[split].items():
@@ -66,29 +69,29 @@ def score(model: "WordVectors", tests: Path, split: Literal["test", "validation"
 def read_analogies(path: str | os.PathLike[str]) -> list[Analogy]:
     """`: name` starts a section, which is syntactic if its name begins with "gram"."""
     analogies, syntactic = [], False
-    for number, line in lines(path):
-        if line.lstrip().startswith(":"):
-            syntactic = line.lstrip(": \t").lower().startswith("gram")
-        elif len(words := line.split()) == 4:
+    for number, line, words in _lines(path):
+        if line.startswith(":"):
+            syntactic = line.lstrip(": ").lower().startswith("gram")
+        elif len(words) == 4:
             analogies.append((syntactic, words))
-        elif words:
+        else:
             raise ZooError(f"{path}, line {number}: expected four words or ': section', got {line[:80]!r}")
     return analogies
 
 
 def read_pairs(path: str | os.PathLike[str]) -> list[Pair]:
     pairs = []
-    for number, line in lines(path):
-        if line.strip() and not line.startswith("#"):
-            try:
-                first, second, text = line.split()
-                rating = float(text)
-            except ValueError:
-                rating = math.nan
-            if not math.isfinite(rating):
-                raise ZooError(f"{path}, line {number}: expected two words and a number, got {line[:80]!r}")
-            pairs.append(([first, second], rating))
+    for number, line, (*words, last) in _lines(path):
+        if len(words) != 2 or not math.isfinite(rating := tsv.as_number(last)):
+            raise ZooError(f"{path}, line {number}: expected two words and a number, got {line[:80]!r}")
+        pairs.append((words, rating))
     return pairs
+
+
+def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Words may be parted by tabs or spaces, and # starts a comment line."""
+    texts = ((number, " ".join(cells).strip()) for number, cells in tsv.rows(path))
+    return ((number, text, text.split()) for number, text in texts if text and not text.startswith("#"))
 
 
 def score_analogies(model: "WordVectors", analogies: list[Analogy]) -> dict[str, float]:
