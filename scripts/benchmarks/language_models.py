@@ -27,7 +27,7 @@ from zoo.training.run import Run
 from .harness import Case, Work
 
 TABLE = "language"
-ARTICLES = (30, 300)  # of about 3,200 words each
+ARTICLES = (30, 200)  # of about 3,200 words each
 
 
 def cases(device: torch.device) -> Iterator[Case]:
@@ -89,7 +89,7 @@ def _training(recipe: Recipe, articles: int) -> Work:
 
     ours(replace(recipe, training=replace(recipe.training, epochs=1)))  # loads the compiled loop
     note = "Training is timed from the text file to the vectors, and gensim reads it as its faster `corpus_file`."
-    return Work(ours, {"gensim": peer}, check, once=True, own_peak=lambda _: float("nan"), note=note)
+    return Work(ours, {"gensim": peer}, check, once=True, note=note)
 
 
 def _neighbours() -> Work:
@@ -98,7 +98,8 @@ def _neighbours() -> Work:
     def check(ranking: list[dict], pairs: list[tuple]) -> None:
         assert [entry["label"] for entry in ranking] == [word for word, _ in pairs]
 
-    return Work(lambda: ours.neighbours("violin"), {"gensim": lambda: peer.most_similar("violin", topn=5)}, check)
+    peers = {"gensim": lambda: peer.most_similar("violin", topn=5)}
+    return Work(lambda: ours.neighbours("violin"), peers, check, least_bytes=ours.vectors.nbytes)
 
 
 def _read(suffix: str) -> Work:

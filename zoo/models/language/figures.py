@@ -1,6 +1,7 @@
 """The family's pictures."""
 
 import textwrap
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -65,12 +66,18 @@ def _label_heights(points: np.ndarray, sides: np.ndarray) -> np.ndarray:
     return heights
 
 
+def _quiet_about_samples(inputs: Sequence[str]) -> warnings.catch_warnings:
+    """A model of a user's own data need not know the samples' words."""
+    return warnings.catch_warnings(action=None if inputs else "ignore", category=UserWarning)
+
+
 def sentence_cosines(model: "SentenceEmbedding", inputs: Sequence[str]) -> Figure:
     """The cosine of every two sentences."""
     sentences = [text for _, text in given_texts(inputs)] or list(samples.SENTENCES)
     if (count := len(sentences)) > MOST_SENTENCES:
         raise ZooError(f"a figure shows at most {MOST_SENTENCES} sentences, got {count}")
-    vectors = model.embed(sentences)
+    with _quiet_about_samples(inputs):
+        vectors = model.embed(sentences)
     cosines = vectors @ vectors.T
     figure = Figure(figsize=(4 + 0.55 * count, 0.7 + 0.5 * count), layout="tight")
     axis = figure.subplots()
@@ -105,7 +112,8 @@ def answers_and_paths(model: "SubgraphQA", inputs: Sequence[str]) -> Figure:
     figure.text(0.98, 0.99, f"graph: {source}", ha="right", va="top", color="0.35", parse_math=False)
     for row, question in enumerate(questions):
         try:
-            (best,) = model.predict(question.question, graph, top=1)
+            with _quiet_about_samples(inputs):
+                (best,) = model.predict(question.question, graph, top=1)
         except ZooError:
             best = {"answers": [], "label": "none", "evidence": ["no entity of the graph is named"]}
         predicted, gold = set(best["answers"]), set(question.answers)

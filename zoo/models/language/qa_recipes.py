@@ -38,8 +38,8 @@ WEBQUESTIONS = Recipe(
         value=39.2,
         source="Bordes, Chopra and Weston, 2014",
         protocol=(
-            "It searched a part of Freebase with millions of entities. FB15k has 14,951, and its ceiling is far below "
-            "that figure, so it is context and not a like-for-like target."
+            "It searched far more of Freebase than FB15k's 14,951 entities, whose ceiling is well below that figure, "
+            "so it is context and not a like-for-like target."
         ),
     ),
 )
