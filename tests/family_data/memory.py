@@ -20,6 +20,8 @@ def training_data(recipe: str, folder: Path) -> Path | None:
 def inputs(name: str, folder: Path) -> list[str]:
     if name in ("stack-rnn", "list-rnn"):
         return ["aaab"]
+    if name == "stack-rnn-addition":
+        return ["101+11="]
     if name == "ntm-copy":
         return ["copy me"]
     (folder / "story.txt").write_text(STORY)

@@ -47,7 +47,7 @@ def attention_beside_story(question: Question, reading: Reading) -> Figure:
 
 
 def stacks_at_work(model: StackRNN, pattern: str, symbols: np.ndarray) -> Figure:
-    """The sizes that each net solves; then, over `symbols`, each stack's actions and the contents of the deepest."""
+    """The sizes that each net solves; then, over `symbols`, each stack's actions and the contents of one."""
     if len(symbols) > MOST_ROWS:
         raise ZooError(f"a figure shows at most {MOST_ROWS} symbols, got {len(symbols)}")
     config = model.config
@@ -72,8 +72,9 @@ def stacks_at_work(model: StackRNN, pattern: str, symbols: np.ndarray) -> Figure
     moves.set(ylabel=config.memory, title=f"The actions on {PATTERNS[pattern].title}")
 
     cells = trace.cells[1 : len(symbols) + 1]
-    # A counter grows and shrinks again, where an idle stack only grows or stays empty.
-    busiest = int(np.minimum((actions == 0).sum(0), (actions == 1).sum(0)).argmax())
+    # The one that shrinks most often is likely to be the counter.
+    heights = (cells[:, :, trace.head :] > -0.5).sum(2)
+    busiest = int((np.diff(heights, axis=0) < 0).sum(0).argmax())
     places = np.flatnonzero((cells[:, busiest] > -0.5).any(0) | (np.arange(cells.shape[2]) == trace.head))
     shown = np.ma.masked_less(cells[:, busiest, places[0] : places[-1] + 1].T, -0.5)
     extent = (-0.5, len(symbols) - 0.5, places[-1] - trace.head + 0.5, places[0] - trace.head - 0.5)

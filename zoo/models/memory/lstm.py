@@ -14,6 +14,22 @@ from .story_batches import groups_of
 from .vocabulary import Vocabulary
 
 
+class LSTM(nn.LSTMCell):
+    """`torch.compile` refuses `nn.LSTM`, so this is a cell that can also run over a sequence."""
+
+    def states(self, inputs: Tensor) -> Tensor:
+        """From (B, T, inputs) to (B, T, hidden)."""
+        h = c = inputs.new_zeros(len(inputs), self.hidden_size)
+        if not torch.compiler.is_compiling():
+            weights: list[Tensor] = list(self.parameters())
+            return torch.lstm(inputs, (h[None], c[None]), weights, True, 1, 0.0, self.training, False, True)[0]
+        states = []
+        for x in inputs.unbind(1):
+            h, c = self(x, (h, c))
+            states.append(h)
+        return torch.stack(states, 1)
+
+
 @dataclass(frozen=True)
 class StoryLSTMConfig(Vocabulary):
     width: int = 64
@@ -31,7 +47,7 @@ class StoryLSTM(Classifier):
     def __init__(self, config: StoryLSTMConfig) -> None:
         super().__init__(config)
         self.embedding = nn.Embedding(len(config.words) + 1, config.width)
-        self.lstm = nn.LSTM(config.width, config.width, batch_first=True)
+        self.lstm = LSTM(config.width, config.width)
         self.output = nn.Linear(config.width, len(config.labels))
 
     def forward(self, story: Tensor, question: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,7 +57,7 @@ class StoryLSTM(Classifier):
         lengths = words.count_nonzero(1)
         if not torch.compiler.is_compiling():
             words = words[:, : int(lengths.max())]
-        states = run_lstm(self.lstm, self.embedding(words))
+        states = self.lstm.states(self.embedding(words))
         logits = self.output(states[torch.arange(len(words), device=words.device), lengths - 1])
         return logits[None], logits.new_zeros(1, len(words), 0, story.shape[1])
 
@@ -49,15 +65,3 @@ class StoryLSTM(Classifier):
         groups, answers = groups_of(batch)
         logits = torch.cat([self(story, question)[0][0] for story, question, _ in groups])
         return {"answer": F.cross_entropy(logits, answers)}
-
-
-def run_lstm(lstm: nn.LSTM, inputs: Tensor) -> Tensor:
-    """The states of a one-layer LSTM. `torch.compile` refuses the module, so there the steps are spelt out."""
-    if not torch.compiler.is_compiling():
-        return lstm(inputs)[0]
-    h = c = inputs.new_zeros(len(inputs), lstm.hidden_size)
-    states = []
-    for x in inputs.unbind(1):
-        h, c = torch.lstm_cell(x, (h, c), *lstm.parameters())
-        states.append(h)
-    return torch.stack(states, 1)

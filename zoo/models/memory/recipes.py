@@ -48,6 +48,13 @@ GATED_1K = replace(
     published=None,
 )
 
+LEARNED_1K = replace(
+    GATED_1K,
+    name="memn2n-learned-1k",
+    config=replace(GATED_1K.config, gated=False),
+    training=replace(GATED_1K.training, steps=4500, linear_start=0.15, weight_decay=0.35),
+)
+
 MEMN2N = replace(
     MEMN2N_1K,
     name="memn2n-babi",
@@ -157,10 +164,11 @@ LIST_RNN = replace(
 STACK_ADDITION = replace(
     STACK_RNN,
     name="stack-rnn-addition",
-    config=StackConfig(patterns=("addition", "reversal"), hidden=64, stacks=12, no_op=True),
+    config=StackConfig(patterns=("addition", "reversal"), hidden=64, stacks=12, no_op=True, rounding=False),
     feed=PatternFeed(stream_length=64, growth=0.15),
     training=StackTraining(steps=20_000, learning_rate=0.01, weight_decay=0.003, clip_norm=3, restarts=16),
     published=None,
+    limits=(*STACK_RNN.limits, "A sum of numbers with over 60 digits between them can be wrong."),
     tiny={"hidden": 8, "stacks": 2, "restarts": 1, "patterns": ["addition"], "stream_length": 12},
 )
 
@@ -181,10 +189,10 @@ NTM_COPY = Recipe(
     name="ntm-copy",
     config=TuringConfig(),
     feed=CopyFeed(),
-    training=Training(steps=2000, batch_size=16, learning_rate=0.01, clip_norm=0.5, validate_every=200, compile=False),
+    training=Training(steps=1500, batch_size=16, learning_rate=0.01, clip_norm=0.5, validate_every=100, compile=False),
     dataset=generated("the copy task", "Graves, Wayne and Danihelka, 2014"),
     fit=fit_copy,
-    limits=("It copies up to 120 bytes, and does nothing else.",),
+    limits=("It copies up to 120 bytes. With the tape nearly full, it can get a few bytes of a repeating text wrong.",),
     tiny={"hidden": 8, "slots": 128, "width": 4, "longest": 1, "batch_size": 2},
 )
 

@@ -13,7 +13,7 @@ from zoo.core.errors import ZooError, unknown
 from zoo.core.settings import check_range
 
 from . import stack_loops
-from .lstm import run_lstm
+from .lstm import LSTM
 from .patterns import COUNTING, PATTERNS
 
 EMPTY = -1.0
@@ -118,19 +118,20 @@ class StackNet(nn.Module):
 class LSTMNet(nn.Module):
     def __init__(self, config: StackConfig, symbols: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(symbols, config.hidden, batch_first=True)
+        self.lstm = LSTM(symbols, config.hidden)
         self.output = nn.Linear(config.hidden, symbols)
 
     def forward(self, symbols: Tensor) -> Tensor:
         inputs = F.one_hot(symbols, self.lstm.input_size).to(self.output.weight.dtype)
-        return self.output(run_lstm(self.lstm, inputs))
+        return self.output(self.lstm.states(inputs))
 
     def logits(self, symbols: np.ndarray, rounding: bool) -> np.ndarray:
         return self(torch.from_numpy(symbols)[None].to(self.output.weight.device))[0].float().cpu().numpy()
 
     def continuation(self, start: np.ndarray, most: int) -> Iterator[int]:
-        symbols, state = torch.from_numpy(start).to(self.output.weight.device), None
-        for _ in range(most):
-            states, state = self.lstm(F.one_hot(symbols, self.lstm.input_size).to(self.output.weight.dtype), state)
-            symbols = self.output(states[-1:]).argmax(1)
-            yield int(symbols)
+        codes, symbols, state = torch.eye(self.lstm.input_size).to(self.output.weight), start.tolist(), None
+        for step in range(len(start) + most - 1):
+            state = self.lstm(codes[symbols[step]], state)
+            if step + 1 == len(symbols):
+                symbols.append(int(self.output(state[0]).argmax()))
+                yield symbols[-1]

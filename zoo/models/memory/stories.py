@@ -10,13 +10,16 @@ from typing import NamedTuple
 from zoo.core.errors import ZooError
 
 MOST_SENTENCES = 1000  # in one story
-ASKING = {"where", "what", "who", "why", "how", "which", "is", "are", "was", "does", "did"}
+ASKING = {"where", "where's", "what", "who", "why", "how", "which", "is", "are", "was", "does", "did"}
 DANGLING = {"the", "a", "to", "of", "in", "and", "or", "than", "is"}  # no statement ends with one
 
 NUMBER = re.compile(r"(\d{1,9})[.):]?\s+")
-LABEL = re.compile(r"\s*(\w[\w-]*(?:,[\w-]+)*)((?:\s+\d{1,9})*)")  # after a question: its answer, then its supports
 SENTENCE = re.compile(r"[^.?!;]+[.?!;]*")
-WORD = re.compile(r"\w+(?:['-]\w+)*")
+# The vowel signs of many scripts are marks, which \w leaves out.
+MARKS = "".join(filter(lambda c: unicodedata.category(c)[0] == "M", map(chr, range(0x300, 0x2000))))
+WORD = re.compile(rf"[\w{MARKS}]+(?:['-][\w{MARKS}]+)*")
+# After a question: its answer, then its supports.
+LABEL = re.compile(rf"\s*({WORD.pattern}(?:,{WORD.pattern})*)((?:\s+\d{{1,9}})*)")
 
 Lines = Iterable[tuple[int, str]]
 

@@ -15,7 +15,7 @@ from zoo.core.settings import check_range
 from zoo.data.datasets import Source
 from zoo_kernels import memory_read
 
-from .lstm import run_lstm
+from .lstm import LSTM
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,14 +76,14 @@ class TuringMachine(Model):
             self.controller = (nn.LSTMCell if config.controller == "lstm" else nn.Linear)(inputs, config.hidden)
             self.heads = nn.Linear(config.hidden, sum(self.sizes))
         else:
-            self.lstm = nn.LSTM(inputs, config.hidden, batch_first=True)
+            self.lstm = LSTM(inputs, config.hidden)
         self.output = nn.Linear(config.hidden + read, BITS)
 
     def forward(self, inputs: Tensor, slots: int | None = None) -> tuple[Tensor, Tensor]:
         """From (B, T, 9) to logits (B, T, 8), and the write and read heads' weights, (2, B, T, slots)."""
         config, batch = self.config, len(inputs)
         if not config.slots:
-            return self.output(run_lstm(self.lstm, inputs)), inputs.new_zeros(2, *inputs.shape[:2], 0)
+            return self.output(self.lstm.states(inputs)), inputs.new_zeros(2, *inputs.shape[:2], 0)
         memory = inputs.new_full((batch, slots or config.slots, config.width), 1e-6)
         writing = reading = F.pad(inputs.new_ones(batch, 1), (0, memory.shape[1] - 1))
         read, h = inputs.new_zeros(batch, config.width), inputs.new_zeros(batch, config.hidden)

@@ -35,8 +35,8 @@ def fit_copy(recipe: Recipe, data: Source, run: Run) -> Fitted:
     def batch(step: Step) -> dict[str, Tensor]:
         random = Random(f"{step.seed} {step.number}")
         length = random.randint(1, min(feed.longest, 3 + int(feed.longest * (step.progress / feed.growth) ** 2)))
-        # A short tape is cheap. Its length varies so that no head can rely on where it wraps round.
-        slots = min(recipe.config.slots, random.randint(length + 2, 2 * length + 24))
+        # The tape's length varies, so that no head can rely on where it wraps round or on how many slots are blank.
+        slots = random.randint(min(length + 1, recipe.config.slots), recipe.config.slots)
         bits = torch.randint(2, (max(1, training.batch_size // step.processes), length, BITS))
         return {"bits": bits.float().to(run.device), "tape": torch.empty(slots, device=run.device)}
 

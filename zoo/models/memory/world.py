@@ -8,7 +8,7 @@ from random import Random
 from .stories import Question, Reader, typed
 
 UNKNOWN = "unknown"  # the answer where no sentence says where
-GOING = ("went to", "went back to", "travelled to", "journeyed to", "moved to", "is in")
+GOING = ("went to", "went back to", "travelled to", "journeyed to", "moved to", "is in", "went")
 RARE_GOING = ("walked to", "ran to", "hurried to", "returned to", "drove to", "sailed to", "rode to", "traveled to")
 TAKING = ("took", "got", "grabbed", "picked up")
 DROPPING = ("dropped", "left", "discarded", "put down")
@@ -50,7 +50,7 @@ def questions(stories: int, seed: int, unseen_names: bool = False) -> list[Quest
 
 @cache
 def _names() -> tuple[list[str], list[str]]:
-    names = ["".join(letters) for letters in product("bdfgkmnptvz", "aeiou", "lrnm", "bdgkz", "aiou")]
+    names = ["".join(letters) for letters in product("bdfgkmnptvz", "aeiou", "lrnm", "bdgkz", "aeiu")]
     Random(0).shuffle(names)
     return names[: 3 * NAMES_OF_A_KIND], names[3 * NAMES_OF_A_KIND :]
 
@@ -64,7 +64,7 @@ def story(random: Random, names: list[str]) -> str:
     things: dict[str, _Thing] = {}
 
     def the() -> str:
-        return "the " * (random.random() < 0.8)
+        return random.choices(("the ", "a ", ""), (7, 1, 2))[0]
 
     length = random.randint(1, 24)
     while len(lines) < length:
@@ -93,5 +93,6 @@ def story(random: Random, names: list[str]) -> str:
         supports[f"{the()}{name}"] = [thing.line, arrivals.get(thing.actor) if thing.carried else thing.arrival]
     for subject in random.sample(list(supports), min(3, len(supports))):
         numbers = " ".join(str(line) for line in supports[subject] if line)
-        lines.append(f"Where is {subject}{random.choice(('', ' now'))}?\t{place_at[supports[subject][-1]]}\t{numbers}")
+        where, now = random.choices(("Where is", "Where are", "Where's"), (6, 1, 1))[0], random.choice(("", " now"))
+        lines.append(f"{where} {subject}{now}?\t{place_at[supports[subject][-1]]}\t{numbers}")
     return "\n".join(f"{number} {text}" for number, text in enumerate(lines, 1))
