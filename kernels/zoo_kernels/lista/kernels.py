@@ -10,7 +10,7 @@ import triton.language as tl
 
 from ..sparse_encode.kernels import _product
 
-DEPTH = tl.constexpr(32)
+DEPTH = tl.constexpr(16)
 
 
 @triton.jit

@@ -129,11 +129,11 @@ class ConvPSD(ConvSparseCoding):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        self.W = nn.Parameter(self.dictionary.detach() / config.atoms)
+        self.W = nn.Parameter(self.dictionary.detach().clone())
         self.log_theta = nn.Parameter(torch.full((config.atoms, 1, 1), max(config.alpha, 1e-6) / config.atoms).log())
 
     def encode(self, y: Tensor) -> Tensor:
-        return shrink(analyse(y, self.W), self.log_theta.exp())
+        return shrink(analyse(y, self.W / self.config.atoms), self.log_theta.exp())  # W is of D's size, for one rate
 
     def training_batch(self, y: Tensor) -> dict[str, Tensor]:
         return {"y": y, "z": after(self.config.iterations, self.iterates(y, self.dictionary, self.encode(y)))}

@@ -82,6 +82,8 @@ def learn_dictionary(model: PatchCoder, photos: Photos, feed: Learning, seed: in
 
     library: Any = estimators if feed.learner == "zoo" else decomposition
     learner = library.MiniBatchDictionaryLearning(model.config.atoms, alpha=model.config.alpha, random_state=seed)
+    if feed.learner == "scikit-learn":
+        learner.set_params(fit_algorithm="cd")  # its default, LARS, is a loop in Python
     for _ in track(range(feed.dictionary_batches), "learning the dictionary", feed.dictionary_batches):
         y = signals(model, photos, learner.batch_size)
         learner.partial_fit(y if feed.learner == "zoo" else y.double().numpy(force=True))

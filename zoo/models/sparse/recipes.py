@@ -36,6 +36,11 @@ PSD = replace(
     config=PSDConfig(whitening=0),
     training=gradient_steps(800, 256, 0.01),
     fit=fit_by_gradient("psd"),
+    limits=(
+        *PATCH_LIMITS,
+        "The codes approximate the lasso's, at this alpha and for patches of photos only.",
+        "By default the patches are not whitened, which makes ISTA and FISTA slow. Whitening cuts the encoder's lead.",
+    ),
 )
 LISTA = replace(
     PSD,
@@ -43,7 +48,6 @@ LISTA = replace(
     config=PSDConfig(10, 99, whitening=0, atoms=400, alpha=0.5, encoder="lista", depth=2, form="two-stage"),
     training=gradient_steps(2000, 256, 0.008),
     fit=fit_by_gradient("lista"),
-    limits=(*PATCH_LIMITS, "The codes approximate the lasso's, at this alpha and for patches of photos only."),
 )
 LCOD = replace(
     LISTA,
