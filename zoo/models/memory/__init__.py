@@ -13,7 +13,6 @@ RECIPES = {
     "memn2n-babi": "recipes.MEMN2N",
     "memn2n-babi-1k": "recipes.MEMN2N_1K",
     "memn2n-gated-1k": "recipes.GATED_1K",
-    "memn2n-learned-1k": "recipes.LEARNED_1K",
     "lstm-babi": "recipes.LSTM_BABI",
     "stack-rnn": "recipes.STACK_RNN",
     "stack-rnn-addition": "recipes.STACK_ADDITION",

@@ -48,13 +48,6 @@ GATED_1K = replace(
     published=None,
 )
 
-LEARNED_1K = replace(
-    GATED_1K,
-    name="memn2n-learned-1k",
-    config=replace(GATED_1K.config, gated=False),
-    training=replace(GATED_1K.training, steps=4500, linear_start=0.15, weight_decay=0.35),
-)
-
 MEMN2N = replace(
     MEMN2N_1K,
     name="memn2n-babi",
