@@ -38,7 +38,7 @@ def test_the_noise_level_is_found_even_beside_a_blank_border(level):
     assert 255 * noise_level(image, torch.zeros_like(image)) == pytest.approx(level, rel=0.12)
 
 
-@pytest.mark.parametrize(("level", "gain"), [(5, 3), (25, 7), (80, 11)])
+@pytest.mark.parametrize(("level", "gain"), [(2, 1), (5, 3), (25, 7), (80, 11)])
 @pytest.mark.parametrize("clean", [GREY, COLOUR], ids=["grey", "colour"])
 def test_it_denoises_at_every_level_without_being_told(model, clean, level, gain):
     image = noisy(clean, level / 255)
@@ -46,7 +46,7 @@ def test_it_denoises_at_every_level_without_being_told(model, clean, level, gain
 
 
 def test_a_clean_photo_is_hardly_changed(model):
-    assert psnr(model.denoise(COLOUR), COLOUR) > 39
+    assert psnr(model.denoise(COLOUR), COLOUR) > 48
 
 
 def test_the_coarse_colour_noise_of_a_jpeg_goes_too(model, monkeypatch):

@@ -23,10 +23,11 @@ from .photos import Photos
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TILE, HALO = 448, 24  # the most that a tile keeps of a side, and its rim, which only gives context
+TILE, HALO = 448, 32  # the most that a tile keeps of a side, and its rim, which only gives context
 GPU_TILES = 16
 LOOPS_FROM_PIXELS = 500_000
 LEAST_SIGMA = 0.4 / 255  # rounding to 256 greys alone adds 0.29
+LEAST_TRAINED_SIGMA = 5 / 255  # below it, the network's own error would exceed the noise
 MOST_VALUE = 8.0  # of a pixel under the strongest noise
 COARSE_RATIO = 0.75  # halving an image halves white noise; noise that keeps this share is not white
 # Brightness and two colour differences. The rows are orthonormal, so white noise stays white and of its level.
@@ -101,7 +102,10 @@ class Denoiser(ImageModel):
                     change = self._clean_plane(half, None, half_clipped, scales - 1) - half
                     change = F.interpolate(change[None, None], scale_factor=2, mode="bicubic")[0, 0]
                     plane = plane + change[: plane.shape[0], : plane.shape[1]]
-        return plane if sigma < LEAST_SIGMA else self._tiled(plane, sigma)
+        if sigma < LEAST_SIGMA:
+            return plane
+        level = max(sigma, LEAST_TRAINED_SIGMA)  # a small correction grows as the noise's variance (Tweedie)
+        return self._tiled(plane, level).lerp_(plane, 1 - (sigma / level) ** 2)
 
     def _tiled(self, plane: Tensor, sigma: float) -> Tensor:
         (height, width), stride = plane.shape, self.config.stride
