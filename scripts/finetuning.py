@@ -124,12 +124,13 @@ WAYS: dict[str, Callable[[Path, int], float]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--datasets", nargs="+", default=[dataset for dataset, _ in TASKS])
     parser.add_argument("--seeds", type=int, default=3, help="each draws its own labels")
     parser.add_argument("--tuning", action="store_true", help="score spare training images, and record nothing")
     options = parser.parse_args()
     torch.set_num_threads(1)
     done = {} if options.tuning else recorded()
-    for seed, task in product(range(options.seeds), TASKS):
+    for seed, task in product(range(options.seeds), (task for task in TASKS if task[0] in options.datasets)):
         if not (ways := [way for way in options.ways if (way, *task, seed) not in done]):
             continue
         with tempfile.TemporaryDirectory() as root:

@@ -16,7 +16,7 @@ import msgspec
 from zoo.core import registry
 from zoo.core.files import CONFIG
 from zoo.core.manifest import read_manifest
-from zoo.core.record import Measurement, figure, headline
+from zoo.core.record import Measurement, figure
 
 ROOT = Path(__file__).resolve().parent.parent
 BENCHMARK = ROOT / "docs" / "benchmark.csv"
@@ -43,13 +43,13 @@ def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
 def models_table() -> str:
     rows = []
     for name, folder in registry.bundled().items():
-        record = read_manifest(folder / CONFIG).record
-        assert record.dataset and record.measurement, f"{name} has not been measured"
-        results = headline(record.measurement.results)
-        published = record.measurement.published
-        theirs = f"{published.metric} {figure(published.value)} (protocol in the card)" if published else ""
-        rows.append([f"[`{name}`](checkpoints/{name}/README.md)", record.dataset.name, results, theirs])
-    return markdown(["model", "data", "measured on the test split", "published"], rows)
+        manifest, measured = read_manifest(folder / CONFIG), measurement(name)
+        (metric, value), *_ = measured.results.items()
+        title = registry.resolve("architecture", manifest.architecture).metrics[metric]
+        theirs = figure(measured.published.value) if measured.published and measured.published.metric == metric else ""
+        link = f"[`{name}`](checkpoints/{name}/README.md)"
+        rows.append([link, manifest.record.dataset.name, title, figure(value), theirs])
+    return markdown(["model", "data", "result on the test split", "ours", "published"], rows)
 
 
 def measurement(name: str) -> Measurement:
@@ -105,8 +105,11 @@ def finetuning_table() -> str:
         spread = f" ± {(max(errors) - min(errors)) / 2:.1f}" * (len(rows) > 1)
         return f"{mean(errors):.1f}{spread} ({mean(seconds):.0f} s)"
 
+    def seeds(cells: dict[str, list[Row]]) -> str:
+        return " or ".join(map(str, sorted(set(map(len, cells.values())))))
+
     tasks = list(next(iter(runs.values())))
-    rows = [[way, str(min(map(len, cells.values()))), *(cell(cells[t]) for t in tasks)] for way, cells in runs.items()]
+    rows = [[way, seeds(cells), *(cell(cells[t]) for t in tasks)] for way, cells in runs.items()]
     return markdown(["test error (%)", "seeds", *tasks], rows)
 
 

@@ -30,7 +30,7 @@ def test_one_prediction_imports_no_compiler_and_nothing_heavy():
 
 def test_list(cli):
     assert [row["name"] for row in json.loads(cli("list", "--json")[1])] == zoo.list_models()
-    assert "swwae-stl10  swwae" in cli("list")[1]
+    assert ["swwae-stl10", "swwae", "STL-10"] in [line.split()[:3] for line in cli("list")[1].splitlines()]
 
 
 def test_the_sample_photo_is_named(cli):

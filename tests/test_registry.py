@@ -52,9 +52,25 @@ def test_every_parameter_has_a_finite_gradient(last_step):
     assert all(gradient.isfinite().all() and gradient.any() for gradient in loss_and_gradients(*last_step)[1])
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-def test_it_compiles_as_one_graph_and_equals_eager(last_step, backend):
+def assert_compiled_equals_eager(last_step, backend):
     assert_close(loss_and_gradients(*last_step, backend), loss_and_gradients(*last_step), atol=1e-3, rtol=1e-3)
+
+
+def test_it_traces_as_one_graph_and_equals_eager(last_step):
+    assert_compiled_equals_eager(last_step, "aot_eager")
+
+
+@pytest.fixture(scope="module")
+def compiled_kinds():
+    return set()
+
+
+@pytest.mark.slow
+def test_inductor_equals_eager(last_step, compiled_kinds):
+    if (kind := type(last_step[0])) in compiled_kinds:
+        pytest.skip("another recipe has this model")
+    compiled_kinds.add(kind)
+    assert_compiled_equals_eager(last_step, "inductor")
 
 
 def test_save_then_load_is_exact(trained, tmp_path):

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from zoo.core.errors import ZooError
 from zoo.core.files import write_atomically
-from zoo.core.record import figure, headline
+from zoo.core.record import figure
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +155,7 @@ def write_classes(accuracy: float, classes: Sequence[tuple[str, int, float | Non
 def write_table(records: Sequence[Mapping[str, Any]], as_json: bool) -> None:
     def cell(value: Any) -> str:
         if isinstance(value, Mapping):
-            return headline(dict(value))
+            return next((f"{name} {figure(number)}" for name, number in value.items()), "")  # the headline
         if isinstance(value, list):
             return ", ".join(value)
         return figure(value) if isinstance(value, float) else "" if value is None else printable(str(value))

@@ -19,7 +19,7 @@ OURS, LIMIT = "ours", "limit"
 SECONDS = 1.0  # of timed calls for each runner, if that allows the least rounds
 LEAST_ROUNDS, MOST_ROUNDS = 3, 25
 SHORTEST_SAMPLE = 0.01  # seconds; a quicker call is repeated within a sample
-LIBRARIES = ("torch", "triton", "numba", "numpy", "scikit-learn", "spams-bin")
+LIBRARIES = ("torch", "triton", "numba", "numpy", "scikit-learn", "spams-bin", "gensim")
 
 
 def assert_agree(ours: Any, theirs: Any, tolerance: float = 1e-3) -> None:

@@ -97,11 +97,11 @@ def test_left_and_right_arrows_stay_apart(tmp_path, monkeypatch):
 
 
 def test_held_out_images_are_not_trained_on_and_small_classes_keep_theirs(tmp_path):
-    for name, count in {"many": 20, "five": 5, "one": 1}.items():
+    for name, count in {"many": 20, "few": 7, "one": 1}.items():
         write_class_folders(tmp_path, count, {name: (9, 9, 9)})
     parts = load_parts(tmp_path, 8, 3, 0.15)
-    assert (parts.train.labels.bincount().tolist(), parts.validation.labels.tolist()) == ([4, 17, 1], [0, 1, 1, 1])
-    assert sorted([*parts.train.rows.tolist(), *parts.validation.rows.tolist()]) == list(range(26))
+    assert (parts.train.labels.bincount().tolist(), parts.validation.labels.tolist()) == ([6, 17, 1], [0, 1, 1, 1])
+    assert sorted([*parts.train.rows.tolist(), *parts.validation.rows.tolist()]) == list(range(28))
 
 
 def test_one_image_a_class_is_enough_and_the_card_says_what_was_scored(tmp_path):

@@ -73,7 +73,3 @@ def accuracy_by_class(labels: Sequence[str], measured: Measurement) -> list[tupl
         totals[truth] += count
         right[truth] += count * (truth == answer)
     return [(label, n, 100 * good / n if n else None) for label, n, good in zip(labels, totals, right, strict=True)]
-
-
-def headline(results: dict[str, float]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {figure(value)}" for name, value in list(results.items())[:1])

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 LOWER_STAGE_WEIGHTS = (0.5, 1.0, 2.0)  # of each stage against the one above; digits are best read low
+FEW = 7  # images a class, below which leave-one-out is too rough to weigh the stages
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # against features of mean squared length 1
 SHARPNESSES = (3.0, 5.0, 8.0, 12.0, 20.0, 30.0)
 NEIGHBOURS = 4
@@ -23,7 +24,7 @@ GUESS_WEIGHT = 0.3  # of a guessed label against a given one
 class Head(NamedTuple):
     weight: Tensor  # (classes, features)
     bias: Tensor
-    lower_weight: float  # the one of LOWER_STAGE_WEIGHTS that was chosen
+    lower_weight: float  # of each stage against the one above
     sharpness: float  # from the regression's outputs to logits
     error: float  # leave-one-out, from 0 to 1
     guesses: Tensor  # (unlabelled images, classes): probabilities
@@ -39,14 +40,18 @@ def fit_head(stages: Sequence[Tensor], labels: Tensor, classes: int) -> Head:
     stages = [(x - mean) / length for x, mean, length in zip(stages, means, lengths, strict=True)]
     kernels = [(x[:n] @ x[:n].T).double() for x in stages]
 
-    def candidates() -> Iterator[tuple[float, float, Tensor, float, float, Tensor]]:
-        for lower in LOWER_STAGE_WEIGHTS:
+    def candidates(lower_weights: Sequence[float]) -> Iterator[tuple[float, float, Tensor, float, float, Tensor]]:
+        for lower in lower_weights:
             weights = F.normalize(lower ** torch.arange(len(stages)).flip(0), dim=0)
             kernel = torch.stack([w**2 * k for w, k in zip(weights, kernels, strict=True)]).sum(0)
             for (penalty, outputs), sharpness in product(leave_one_out(kernel, targets), SHARPNESSES):
                 yield _loss(sharpness * outputs, labels), lower, weights, penalty, sharpness, outputs
 
-    _, lower, weights, penalty, sharpness, held_out = min(candidates(), key=lambda candidate: candidate[0])
+    # With few images the top stage serves alone, unless it gets half of them wrong.
+    for lower_weights in [(0.0,)] * (n < FEW * classes) + [LOWER_STAGE_WEIGHTS]:
+        _, lower, weights, penalty, sharpness, held_out = min(candidates(lower_weights), key=lambda x: x[0])
+        if (error := (held_out.argmax(1) != labels).double().mean().item()) < 0.5:
+            break
     features = torch.cat([w * x for w, x in zip(weights, stages, strict=True)], 1)
     weight, bias = ridge(features[:n], targets.float(), torch.ones(n), penalty)
     guesses = torch.zeros(0, classes)
@@ -58,7 +63,6 @@ def fit_head(stages: Sequence[Tensor], labels: Tensor, classes: int) -> Head:
 
     scale = torch.cat([(w / length).expand_as(mean) for w, length, mean in zip(weights, lengths, means, strict=True)])
     weight = sharpness * weight * scale
-    error = (held_out.argmax(1) != labels).double().mean().item()
     return Head(weight, sharpness * bias - weight @ torch.cat(means), lower, sharpness, error, guesses)
 
 

@@ -10,7 +10,7 @@ from zoo.data.datasets import Source, load_images
 from zoo.data.store import NO_LABEL, Images
 
 MOST_CLASSES = 1000
-FEWEST_TO_SHARE = 5  # images in a class before one of them is held out
+FEWEST_TO_SHARE = 7  # images in a class before one of them is held out
 MOST_HELD_OUT = 2000
 
 

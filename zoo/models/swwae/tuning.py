@@ -88,7 +88,7 @@ def tune(base: WhatWhereAutoencoder, parts: Parts, unlabeled: Images, tuning: Tu
     first = deepcopy(model)
 
     # Features that the head reads low, and badly, are far from the task and must move further.
-    rate = habits.learning_rate * head.lower_weight**2 * min(max(4 * head.error, 0.1), 1)
+    rate = habits.learning_rate * max(head.lower_weight, 0.4) ** 2 * min(max(4 * head.error, 0.1), 1)
     others = _unlabeled_in_a_batch(tuning.batch_size) if unlabeled else 0
     training = Training(
         tuning.steps,
