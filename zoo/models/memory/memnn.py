@@ -17,7 +17,7 @@ from zoo.data.datasets import Source
 
 from . import world
 from .answering import BATCH, Reading, StoryModel
-from .memnn_parts import EDGE, STOP, UNSEEN, Output, Scorer, Slot, bag_of_words, counts, next_slot
+from .memnn_parts import EDGE, ROLES, STOP, UNSEEN, Output, Scorer, Slot, bag_of_words, counts, next_slot
 from .stories import WORD, Question, Reader, Sentence, typed
 from .vocabulary import MOST_WORDS, Vocabulary, check_length
 
@@ -101,12 +101,15 @@ print(best["label"], *best["evidence"], sep="\\n")"""
         story, kinds = batch["story"], batch["rows"].shape[1]
         used = supports != STOP
         padded = F.pad(supports, (1, 0), value=STOP)
-        latest = padded.gather(1, used.sum(1, keepdim=True))
+        last = torch.arange(padded.shape[1], device=story.device) == used.sum(1, keepdim=True)
+        latest = (padded * last).sum(1, keepdim=True)
 
-        def bag(slots: Tensor) -> Tensor:
-            return counts(story.gather(1, slots[..., None].expand(-1, -1, story.shape[2])), kinds)
-
-        x = torch.stack([counts(batch["question"], kinds), bag(latest), bag(padded) - bag(latest)], 1)
+        # One scatter fills all the bags: Inductor gives wrong values for a stack of three.
+        question, words = batch["question"], story.gather(1, padded[..., None].expand(-1, -1, story.shape[2]))
+        places = torch.cat([question, (words + kinds * torch.where(last, 1, 2)[..., None]).flatten(1)], 1)
+        present = torch.cat([question, words.flatten(1)], 1) > 0
+        x = torch.zeros(len(story), ROLES * kinds, device=story.device).scatter_add(1, places, present.float())
+        x = x.view(-1, ROLES, kinds)
         free = (story[..., 0] > 0).scatter(1, padded, False) & used.all(1, keepdim=True)
         return x, latest[:, 0], free.scatter(1, padded[:, :1], True)
 
