@@ -87,8 +87,7 @@ def tune(base: WhatWhereAutoencoder, parts: Parts, unlabeled: Images, tuning: Tu
         return model
     first = deepcopy(model)
 
-    # Features that the head reads low, and badly, are far from the task and must move further.
-    rate = habits.learning_rate * max(head.lower_weight, 0.4) ** 2 * min(max(4 * head.error, 0.1), 1)
+    rate = habits.learning_rate * _boldness(head, parts.train)
     others = _unlabeled_in_a_batch(tuning.batch_size) if unlabeled else 0
     training = Training(
         tuning.steps,
@@ -120,6 +119,13 @@ def tune(base: WhatWhereAutoencoder, parts: Parts, unlabeled: Images, tuning: Tu
             log.info("the new head alone does better on the validation images, so the encoder stays as it was")
             return first
     return model
+
+
+def _boldness(head: Head, train: Images) -> float:
+    """Features that the head reads low, and badly, are far from the task and must move further."""
+    if not head.lower_weight:  # too few images to tell; the fewer, the sooner they would be learned by heart
+        return len(train) / (5 * len(train.names))
+    return head.lower_weight**2 * min(max(4 * head.error, 0.1), 1)
 
 
 def unlabeled_seen(steps: int, batch_size: int) -> int:
