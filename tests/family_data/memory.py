@@ -1,13 +1,15 @@
 from pathlib import Path
 from random import Random
 
+from zoo.core import registry
 from zoo.models.memory import world
+from zoo.models.memory.babi import BABI
 
 STORY = "Mary took the milk there.\nMary went to the garden.\nJohn went to the office.\n"
 
 
 def training_data(recipe: str, folder: Path) -> Path | None:
-    if "babi" not in recipe:
+    if registry.resolve("recipe", recipe).dataset != BABI:
         return None
     random, names = Random(0), [f"name{number}" for number in range(15)]
     for split in ("train", "test"):

@@ -149,7 +149,7 @@ def test_the_published_training_learns(training, tmp_path):
 
 
 def test_a_users_data_is_not_credited_as_babi(tmp_path):
-    model = zoo.train("memn2n-babi-1k", training_data("babi", tmp_path), steps=2, restarts=1, width=4)
+    model = zoo.train("memn2n-babi-1k", training_data("memn2n-babi-1k", tmp_path), steps=2, restarts=1, width=4)
     assert (model.record.dataset, model.measurement.published) == (None, None)
     assert zoo.evaluate(model, tmp_path) == model.measurement.results
 
