@@ -14,6 +14,7 @@ from statistics import mean
 import msgspec
 
 from zoo.core import registry
+from zoo.core.cards import markdown
 from zoo.core.files import CONFIG
 from zoo.core.manifest import read_manifest
 from zoo.core.record import Measurement, figure
@@ -34,10 +35,6 @@ def by_case(rows: Iterable[Row]) -> dict[tuple[str, str, str], list[Row]]:
 
 def benchmark_cases() -> dict[tuple[str, str, str], list[Row]]:
     return by_case(csv.DictReader(BENCHMARK.read_text().splitlines())) if BENCHMARK.exists() else {}
-
-
-def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def models_table() -> str:

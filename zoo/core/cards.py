@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
@@ -52,22 +53,22 @@ def _sources(record: Record) -> list[str]:
 def _results(model: Model, measured: Measurement) -> list[str]:
     published = measured.published
     columns = 3 if published else 2
-    rows = [[f"{text(measured.split)} split", "measured", "published"]]
+    header, rows = [f"{text(measured.split)} split", "measured", "published"], []
     for metric, value in measured.results.items():
         theirs = figure(published.value) if published and published.metric == metric else ""
         rows.append([text(model.metrics.get(metric, metric)), figure(value), theirs])
-    parts = [_table([row[:columns] for row in rows]), text(measured.protocol)]
+    parts = [markdown(header[:columns], (row[:columns] for row in rows)), text(measured.protocol)]
     if measured.confusion:
         classes = enumerate(accuracy_by_class(model.config.labels, measured), 1)
         rows = [[str(i), text(label), f"{n:,}", f"{accuracy:.1f}" if n else ""] for i, (label, n, accuracy) in classes]
-        parts.append(_table([["", "class", "images", "accuracy (%)"], *rows]))
+        parts.append(markdown(["", "class", "images", "accuracy (%)"], rows))
     if published:
         parts.append(f"The published figure is that of {text(published.source)}. {text(published.protocol)}")
     return [*parts, "To train it again:", f"    {' '.join(measured.command.splitlines())}"]
 
 
-def _table(rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def _metadata(model: Model, record: Record, name: str) -> ModelCardData:
