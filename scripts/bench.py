@@ -4,7 +4,6 @@ Each module of `benchmarks/` with a `cases(device)` function, which yields `harn
 """
 
 import argparse
-import csv
 import importlib
 import pkgutil
 
@@ -41,10 +40,7 @@ def main() -> None:
 def record(rows: list[dict[str, str]]) -> None:
     """Put a case's rows in the place of its earlier ones on the same hardware."""
     cases = tables.benchmark_cases() | tables.by_case(rows)
-    with tables.BENCHMARK.open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(row for case in cases.values() for row in case)
+    tables.write_rows(tables.BENCHMARK, [row for case in cases.values() for row in case])
 
 
 if __name__ == "__main__":

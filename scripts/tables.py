@@ -7,7 +7,9 @@ The arguments name the pages; by default all.
 import csv
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from statistics import mean
 
@@ -23,7 +25,24 @@ ROOT = Path(__file__).resolve().parent.parent
 BENCHMARK = ROOT / "docs" / "benchmark.csv"
 RESULTS = ROOT / "docs" / "results"
 FINETUNING = RESULTS / "finetuning.csv"
+FEW_LABELS = RESULTS / "few-labels.csv"
+TIMES = RESULTS / "times.csv"
 Row = dict[str, str]
+
+
+def rows_of(path: Path) -> list[Row]:
+    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def duration(milliseconds: float) -> str:
+    return f"{milliseconds:,.0f}" if milliseconds >= 100 else f"{milliseconds:.3g}"
 
 
 def by_case(rows: Iterable[Row]) -> dict[tuple[str, str, str], list[Row]]:
@@ -34,7 +53,7 @@ def by_case(rows: Iterable[Row]) -> dict[tuple[str, str, str], list[Row]]:
 
 
 def benchmark_cases() -> dict[tuple[str, str, str], list[Row]]:
-    return by_case(csv.DictReader(BENCHMARK.read_text().splitlines())) if BENCHMARK.exists() else {}
+    return by_case(rows_of(BENCHMARK))
 
 
 def models_table() -> str:
@@ -84,23 +103,41 @@ def benchmark_table(name: str) -> str:
 
 def _cells(case: dict[str, Row], others: list[str]) -> list[str]:
     ours = float(case["ours"]["median_ms"])
-    cells = [case["ours"]["case"], f"{ours:,.0f}" if ours >= 100 else f"{ours:.3g}", case["ours"]["peak_mb"]]
+    cells = [case["ours"]["case"], duration(ours), case["ours"]["peak_mb"]]
     for runner in others:
         ratio = float(case[runner]["median_ms"]) / ours if runner in case else None
         cells.append("" if ratio is None else f"{ratio:.0%}" if runner == "limit" else f"{ratio:,.2f}x")
     return cells
 
 
+def mean_error(runs: list[Row], form: str) -> str:
+    """With half the range of the runs."""
+    errors = [float(run["error"]) for run in runs]
+    return f"{mean(errors):{form}}" + f" ± {(max(errors) - min(errors)) / 2:{form}}" * (len(runs) > 1)
+
+
+def few_labels_table(name: str) -> str:
+    by_row = groupby((run for run in rows_of(FEW_LABELS) if run["table"] == name), itemgetter("row"))
+    rows = [["", "test error (%)", "draws", "the talk"]]
+    for row, (*runs,) in by_row:
+        rows.append([row, mean_error(runs, ".2f"), str(len(runs)), runs[0]["talk"] and figure(float(runs[0]["talk"]))])
+    columns = 4 if any(row[3] for row in rows[1:]) else 3
+    return markdown(rows[0][:columns], [row[:columns] for row in rows[1:]])
+
+
+def times_table() -> str:
+    rows = [row | {"model": f"`{row['model']}`"} for row in rows_of(TIMES)]
+    return markdown(list(rows[0]), [list(row.values()) for row in rows])
+
+
 def finetuning_table() -> str:
     """Each way's mean test error, with half the range of its seeds, and its processor seconds on one thread."""
     runs: dict[str, dict[str, list[Row]]] = {}
-    for row in csv.DictReader(FINETUNING.read_text().splitlines()):
+    for row in rows_of(FINETUNING):
         runs.setdefault(row["way"], {}).setdefault(f"{row['dataset']}, {row['labels']}", []).append(row)
 
     def cell(rows: list[Row]) -> str:
-        errors, seconds = ([float(row[key]) for row in rows] for key in ("error", "seconds"))
-        spread = f" ± {(max(errors) - min(errors)) / 2:.1f}" * (len(rows) > 1)
-        return f"{mean(errors):.1f}{spread} ({mean(seconds):.0f} s)"
+        return f"{mean_error(rows, '.1f')} ({mean(float(row['seconds']) for row in rows):.0f} s)"
 
     def seeds(cells: dict[str, list[Row]]) -> str:
         return " or ".join(map(str, sorted(set(map(len, cells.values())))))
@@ -114,7 +151,10 @@ def table(title: str) -> str:
     kind, *names = title.split()
     if kind == "results":
         return results_table(names)
-    return {"models": models_table, "finetuning": finetuning_table}.get(title, lambda: benchmark_table(title))()
+    if kind == "few-labels":
+        return few_labels_table(*names)
+    named = {"models": models_table, "finetuning": finetuning_table, "times": times_table}
+    return named.get(title, lambda: benchmark_table(title))()
 
 
 def rendered(page: Path) -> str:

@@ -2,14 +2,15 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from zoo import ZooError, writers
 from zoo.core.calls import call
+from zoo.core.record import ranking_text
 
 
 def write(results, inputs=(), output=None, as_json=False):
-    writers.write(results, inputs, output, as_json, lambda ranking: writers.ranking_text(ranking, ".1f"))
+    writers.write(results, inputs, output, as_json, lambda ranking: ranking_text(ranking, ".1f"))
 
 
 def test_words_take_their_parameters_types():
@@ -26,6 +27,14 @@ def test_words_take_their_parameters_types():
 def test_evidence_stands_under_its_answer_and_stays_text(capsys):
     write([("q", [{"label": "a\nb", "score": 1, "evidence": ["\x1b[0m"]}])])
     assert capsys.readouterr().out == "q: a\\nb 1.0\n    \\x1b[0m\n"
+
+
+def test_frames_are_animated_in_a_gif_and_side_by_side_elsewhere(tmp_path):
+    for name in ("x.gif", "x.png"):
+        write([("", [Image.new("L", (2, 3), level) for level in (0, 100, 200)])], output=tmp_path / name)
+    with Image.open(tmp_path / "x.gif") as gif:
+        assert [frame.convert("L").getpixel((0, 0)) for frame in ImageSequence.Iterator(gif)] == [0, 100, 200]
+    assert np.asarray(Image.open(tmp_path / "x.png")).tolist() == [[0, 0, 100, 100, 200, 200]] * 3
 
 
 def test_arrays(tmp_path):

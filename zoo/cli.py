@@ -21,7 +21,7 @@ from zoo.core.calls import call
 from zoo.core.errors import unknown
 from zoo.core.files import CONFIG, FIGURE, write_atomically
 from zoo.core.manifest import read_manifest
-from zoo.core.record import accuracy_by_class
+from zoo.core.record import accuracy_by_class, ranking_text
 from zoo.core.settings import build
 
 log = logging.getLogger("zoo")
@@ -86,7 +86,7 @@ def predict(
             else:
                 yield name, result
 
-    writers.write(successes(), inputs, output, as_json, partial(writers.ranking_text, score_format=loaded.score_format))
+    writers.write(successes(), inputs, output, as_json, loaded.describe, loaded.drawn)
     if failed:
         sys.exit(1)
 
@@ -109,8 +109,7 @@ def run(model: str, method: str, words: Sequence[str], output: Path | None, devi
     keys = tuple(f"{name}=" for name in inspect.signature(function).parameters)
     inputs = [word for word in words if not word.startswith(keys)]  # such as the sum 101+1=
     result = call(function, inputs, dict(_key_and_value(word) for word in words if word.startswith(keys)))
-    describe = partial(writers.ranking_text, score_format=loaded.score_format, shown=None)
-    writers.write([("", result)], inputs, output, as_json, describe)
+    writers.write([("", result)], inputs, output, as_json, partial(ranking_text, score_format=loaded.score_format))
 
 
 @app.command(epilog=f"Recipes: {', '.join(registry.entries('recipe'))}.")
@@ -179,12 +178,18 @@ def evaluate(model: str, data: str | None, device: str | None, as_json: bool) ->
 @app.command()
 @click.argument("model")
 @click.argument("inputs", nargs=-1)
-@click.option("--output", type=Path, default="figure.png", show_default=True, help="A .png, .jpg, .svg or .pdf file.")
+@click.option("--output", type=Path, default="figure.png", show_default=True, help="A .png, .jpg, .svg, .pdf or .gif.")
 @device_option
 def show(model: str, inputs: Sequence[str], output: Path, device: str | None) -> None:
-    """Draw the picture that explains a model, of the inputs or of its samples."""
-    writers.check_output(output, inputs, ".png", ".jpg", ".jpeg", ".svg", ".pdf")
-    figure = zoo.from_pretrained(model, device=device).figure(inputs)
+    """Draw the picture that explains a model, of the inputs or of its samples.
+
+    MODEL may also be a recipe that generates its data, such as spiral: it is trained first.
+    """
+    writers.check_output(output, inputs, ".png", ".jpg", ".jpeg", ".svg", ".pdf", ".gif")
+    loaded = zoo.train(model, device=device) if _needs_training(model) else zoo.from_pretrained(model, device=device)
+    if output.suffix.lower() == ".gif":
+        return writers.save_frames(loaded.animation(inputs), output)
+    figure = loaded.figure(inputs)
     with write_atomically(output) as file:
         figure.savefig(file, format=output.suffix[1:].lower())
     log.info("saved %s", output)
@@ -216,6 +221,11 @@ def publish(models: Sequence[str], all_bundled: bool, owner: str, private: bool,
             rows[-1]["commit"] = hub.upload(repo, files, private, token=None)
             log.info("published %s", repo)
     writers.write_table(rows, as_json)
+
+
+def _needs_training(name: str) -> bool:
+    only_a_recipe = name in registry.entries("recipe") and name not in registry.bundled() and not Path(name).is_dir()
+    return only_a_recipe and not registry.resolve("recipe", name).dataset.folder
 
 
 def _key_and_value(change: str) -> tuple[str, str]:

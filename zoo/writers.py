@@ -15,8 +15,8 @@ from zoo.core.record import figure
 log = logging.getLogger(__name__)
 
 Results = Iterable[tuple[str, Any]]  # each under the name of its input
-SHOWN_LABELS = 3
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
+FRAME_MILLISECONDS = 150
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 
 
 def printable(text: str) -> str:
@@ -33,9 +33,14 @@ def check_output(output: Path, inputs: Sequence[str], *suffixes: str) -> None:
 
 
 def write(
-    results: Results, inputs: Sequence[str], output: Path | None, as_json: bool, describe: Callable[[Any], str]
+    results: Results,
+    inputs: Sequence[str],
+    output: Path | None,
+    as_json: bool,
+    describe: Callable[[Any], str],
+    draw: Callable[[str, Any], Any] | None = None,
 ) -> None:
-    """Each result goes out as it comes, so none are held. `describe` words a ranking."""
+    """Each result goes out as it comes, so none are held. `describe` words a ranking, and `draw` pictures one."""
     import numpy as np
     from PIL import Image
 
@@ -44,8 +49,10 @@ def write(
     if first is None or first[1] is None:
         return print("[]") if as_json else None
     results = chain([first], rest)
-    if isinstance(first[1], Image.Image):
+    if isinstance(first[1][0] if isinstance(first[1], list) and first[1] else first[1], Image.Image):
         return _write_pictures(results, inputs, output)
+    if draw and output and (_is_folder(output) or output.suffix.lower() in PICTURE_SUFFIXES):
+        return _write_pictures(((name, draw(name, result)) for name, result in results), inputs, output)
     suffixes = (".npy", ".npz", ".json") if isinstance(first[1], np.ndarray) else (".json", ".txt")
     if output is None:
         return _write_json(results, sys.stdout) if as_json else _write_text(results, sys.stdout, describe)
@@ -58,10 +65,6 @@ def write(
             if as_json or output.suffix.lower() == ".json"
             else _write_text(results, file, describe)
         )
-
-
-def ranking_text(ranking: Sequence[Mapping[str, Any]], score_format: str, shown: int | None = SHOWN_LABELS) -> str:
-    return ", ".join(f"{entry['label']} {entry['score']:{score_format}}" for entry in ranking[:shown])
 
 
 def _write_json(results: Results, out: TextIO) -> None:
@@ -100,11 +103,9 @@ def _write_arrays(results: Results, output: Path) -> None:
 
 
 def _write_pictures(results: Results, inputs: Sequence[str], output: Path | None) -> None:
-    from PIL import Image
-
     if output is None:
         raise ZooError("the result is a picture: pass --output with a file such as out.png, or a folder")
-    to_folder = output.is_dir() or not output.suffix
+    to_folder = _is_folder(output)
     if not to_folder:
         results = [_only(results, f"{output} holds one picture: for several inputs, give a folder")]
     elif any(output.resolve().is_relative_to(Path(given).resolve()) for given in inputs):
@@ -117,9 +118,27 @@ def _write_pictures(results: Results, inputs: Sequence[str], output: Path | None
         check_output(path, [name], *PICTURE_SUFFIXES)
         if path.exists():
             check_output(path, inputs, *PICTURE_SUFFIXES)
-        with write_atomically(path) as file:
-            picture.save(file, Image.registered_extensions()[path.suffix.lower()], quality=95)
-        log.info("saved %s", path)
+        save_frames(picture if isinstance(picture, list) else [picture], path)
+
+
+def save_frames(frames: Sequence[Any], path: Path) -> None:
+    """One after another in a GIF, and side by side in any other format."""
+    from PIL import Image
+
+    picture, options = frames[0], dict[str, Any](quality=95)
+    if path.suffix.lower() == ".gif":
+        options = {"save_all": True, "append_images": frames[1:], "duration": FRAME_MILLISECONDS, "loop": 0}
+    elif len(frames) > 1:
+        picture = Image.new(picture.mode, (picture.width * len(frames), picture.height))
+        for place, frame in enumerate(frames):
+            picture.paste(frame, (place * frames[0].width, 0))
+    with write_atomically(path) as file:
+        picture.save(file, Image.registered_extensions()[path.suffix.lower()], **options)
+    log.info("saved %s", path)
+
+
+def _is_folder(output: Path) -> bool:
+    return output.is_dir() or not output.suffix
 
 
 def _place_among(name: str, inputs: Sequence[str]) -> Path:

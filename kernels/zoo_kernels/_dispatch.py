@@ -33,10 +33,10 @@ _loops_asked_for = False
 
 
 @contextmanager
-def cpu_loops() -> Iterator[None]:
-    """Within this block, eager code gets the CPU loops too. It holds for the whole process."""
+def cpu_loops(wanted: bool = True) -> Iterator[None]:
+    """Within this block, eager code gets the CPU loops too, if `wanted`. It holds for the whole process."""
     global _loops_asked_for
-    before, _loops_asked_for = _loops_asked_for, True
+    before, _loops_asked_for = _loops_asked_for, _loops_asked_for or wanted
     try:
         yield
     finally:

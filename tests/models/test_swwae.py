@@ -7,11 +7,14 @@ import torch.nn.functional as F
 from PIL import Image
 from torch.testing import assert_close
 
-from tiny import swwae
+import zoo
+from tiny import swwae, write_class_folders
 from zoo import ZooError
 from zoo.data.images import SAMPLES
 from zoo.data.store import Images
 from zoo.models.swwae import classifier
+from zoo.models.swwae.figures import printed
+from zoo.models.swwae.recipes import TINY_DIGITS
 
 CAT = SAMPLES / "cat.jpg"
 DIGITS = tuple("0123456789")
@@ -165,3 +168,30 @@ def test_an_exported_classifier_needs_no_custom_op():
     exported = torch.export.export(model, (pixels,))
     assert "zoo_kernels" not in exported.graph_module.code
     assert_close(exported.module()(pixels), model(pixels))
+
+
+@pytest.mark.parametrize("size", [(12, 18), (7, 9)])
+def test_predicting_without_gradients_pools_the_same(size):
+    model, pixels = swwae(architecture="(4)3c-2p-(4)3c-3p-2fc").eval(), torch.rand(2, 3, *size)
+    with torch.no_grad():
+        quick = model(pixels)
+    assert_close(quick, model(pixels))
+
+
+@pytest.mark.parametrize(("paper", "ink"), [(255, 0), (0, 255), (190, 90), (60, 140)])
+def test_digits_are_read_in_any_ink_on_any_paper(paper, ink):
+    pages = [np.asarray(printed(digit).convert("L")) for digit in "0123456789"]
+    pages = [np.interp(page, (page.min(), 255), (ink, paper)).astype(np.uint8) for page in pages]
+    assert [best["label"] for (best,) in zoo.from_pretrained("swwae-mnist").predict(pages, top=1)] == [*"0123456789"]
+
+
+def test_after_pretraining_a_frozen_encoder_keeps_what_reconstruction_taught_it(tmp_path):
+    def encoder(**settings):
+        settings = TINY_DIGITS | {"pretraining_steps": 2, "frozen_encoder": True, "steps": 1} | settings
+        return zoo.train("swwae-mnist", tmp_path, **settings).encoder.state_dict()
+
+    write_class_folders(tmp_path)
+    frozen = encoder()
+    assert_close(encoder(steps=3), frozen, atol=0, rtol=0)
+    for other in (encoder(frozen_encoder=False), encoder(pretraining_steps=1)):
+        assert not torch.equal(other["0.weight"], frozen["0.weight"])

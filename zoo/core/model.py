@@ -12,10 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from .errors import ZooError
-from .record import Measurement, Record
+from .record import Measurement, Record, ranking_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from PIL import Image
+
+SHOWN_LABELS = 3
 
 
 class Model(nn.Module):
@@ -58,6 +61,14 @@ class Model(nn.Module):
         """
         raise NotImplementedError
 
+    def describe(self, result: Any) -> str:
+        """A prediction, as a line on the terminal."""
+        return ranking_text(result[:SHOWN_LABELS], self.score_format)
+
+    def drawn(self, source: str, result: Any) -> "Image.Image":
+        """A prediction drawn on its input, for `zoo predict --output` with a picture or a folder."""
+        raise ZooError(f"{self.architecture} draws no picture of a prediction: --output takes a .json or .txt file")
+
     def evaluate(self, data: str | os.PathLike[str] | None = None) -> dict[str, float]:
         """The results on the test split, the headline first."""
         raise NotImplementedError
@@ -69,6 +80,10 @@ class Model(nn.Module):
     def figure(self, inputs: Any = ()) -> "Figure":
         """The picture that explains the model, of the inputs or of its own samples."""
         raise NotImplementedError
+
+    def animation(self, inputs: Any = ()) -> list["Image.Image"]:
+        """The frames that `zoo show` saves as a GIF."""
+        raise ZooError(f"{self.architecture} has no animation: --output takes a .png, .jpg, .svg or .pdf file")
 
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the config, the weights and the card, all or nothing.

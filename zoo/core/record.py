@@ -1,7 +1,8 @@
 """Where a model's weights came from. It is kept in config.json, and cards and tables are rendered from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,10 @@ class Record:
 def figure(value: float) -> str:
     """A result as cards, tables and the terminal show it: two decimals, or three digits of a small one."""
     return f"{value:.2f}" if abs(value) >= 1 or value == 0 else f"{value:#.3g}"
+
+
+def ranking_text(ranking: Sequence[Mapping[str, Any]], score_format: str) -> str:
+    return ", ".join(f"{entry['label']} {entry['score']:{score_format}}" for entry in ranking)
 
 
 def accuracy_by_class(labels: Sequence[str], measured: Measurement) -> list[tuple[str, int, float | None]]:

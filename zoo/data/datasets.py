@@ -1,4 +1,4 @@
-"""A split of images, from a Hub dataset, parquet files or class folders."""
+"""A split of images, from a Hub dataset, parquet files, class folders or a dataset's own files."""
 
 import logging
 import os
@@ -16,6 +16,7 @@ from zoo.core.record import Dataset
 
 from .folders import image_files, visible
 from .images import SUFFIXES, ImageInput, read_batches, read_image, read_whole, short_side
+from .official import holds_official, official_split
 from .store import NO_LABEL, Images
 from .tables import holds_tables, load_tables
 
@@ -47,7 +48,7 @@ def locate(data: Source | None, dataset: Dataset | None) -> Source:
 
 def check_apart(source: Source | None, output: Path | None) -> None:
     """A model's folder among the images would be read as a class, and its figure as an image."""
-    if source is None or output is None or holds_tables(source):
+    if source is None or output is None or holds_tables(source) or holds_official(Path(source).expanduser()):
         return
     root = Path(source).expanduser().resolve()
     if any(output.resolve().is_relative_to(folder) for folder in _split_folders(root).values()):
@@ -94,7 +95,8 @@ Found = tuple[Iterable[ImageInput], list[int], tuple[str, ...]]
 def _find(source: Source, split: str, with_labels: bool) -> Found | None:
     if holds_tables(source):
         return _from_table(source, split, with_labels)
-    return _from_folders(Path(source).expanduser(), split, with_labels)
+    root = Path(source).expanduser()
+    return official_split(root, split) if holds_official(root) else _from_folders(root, split, with_labels)
 
 
 def _readable(

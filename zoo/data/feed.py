@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from zoo.core.settings import check_range
 
 from .augment import Augmentation
 from .images import to_pixels
+from .official import fold_rows
 from .step import Step
 from .store import NO_LABEL, Images
 
@@ -19,28 +21,42 @@ from .store import NO_LABEL, Images
 class Feed(Augmentation):
     validation: int = 0  # images held out of the training split, equally from each class
     labeled: int | None = None  # images that keep their label, equally from each class; None is all
+    fold: int | None = None  # in its place, the line of the dataset's fold_indices.txt that lists them
     unlabeled_ratio: float = 0  # unlabelled images in a batch, for each labelled one
     early_sizes: tuple[tuple[float, int], ...] = ()  # (until this share of the run, train at this size)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, 0, 10**9, "validation", "unlabeled_ratio")
+        if self.fold is not None and self.labeled is not None:
+            raise ZooError("fold and labeled each choose the labelled images: set one of them to null")
         if not all(0 < until <= 1 and 0 < size <= 1024 for until, size in self.early_sizes):
             raise ZooError(f"early_sizes must be pairs of a share and a size, got {self.early_sizes}")
 
-    def split(self, images: Images, seed: int) -> tuple[Images, Images, Images]:
-        """The labelled, unlabelled and validation parts of a training split."""
-        held_out = _draw(images.labels, self.validation, images.names, seed=0)  # the same for every seed
-        labels = images.labels.masked_fill(held_out, NO_LABEL)
-        kept = labels != NO_LABEL if self.labeled is None else _draw(labels, self.labeled, images.names, seed)
+    def split(self, images: Images, seed: int, folder: Path = Path()) -> tuple[Images, Images, Images]:
+        """The labelled, unlabelled and validation parts of a training split, whose folds are in `folder`."""
+        kept, spare = images.labels != NO_LABEL, images.labels
+        if self.fold is not None:
+            kept &= torch.isin(torch.arange(len(images)), fold_rows(folder, self.fold, len(images)))
+            spare = spare.masked_fill(kept, NO_LABEL)
+        held_out = _draw(spare, self.validation, images.names, seed=0)  # the same for every seed
+        kept &= ~held_out
+        if self.labeled is not None:
+            kept = _draw(images.labels.masked_fill(held_out, NO_LABEL), self.labeled, images.names, seed)
         if not kept.any():
             raise ZooError("no labelled image is left to train on")
         return images[kept], images[~kept & ~held_out], images[held_out]
 
     def batches(
-        self, labeled: Images, unlabeled: Images, batch_size: int, device: torch.device, guesses: Tensor | None = None
+        self,
+        labeled: Images,
+        unlabeled: Images,
+        batch_size: int,
+        device: torch.device,
+        guesses: Tensor | None = None,
+        strong: bool = True,
     ) -> Callable[[Step], dict[str, Tensor]]:
-        """Augmented on the device. With `guesses`, a row for each unlabelled image, those need no weak view."""
+        """Augmented on the device. Unlabelled images get a `strong` view, and a weak one or their `guesses`."""
         read_labeled, read_unlabeled = labeled.reader(device), unlabeled.reader(device)
         labels, full_size = labeled.labels.to(device), labeled.store.shape[0]
 
@@ -52,7 +68,7 @@ class Feed(Augmentation):
                 rows = step.rows(len(unlabeled), max(1, round(self.unlabeled_ratio * batch_size)))
                 others = to_pixels(read_unlabeled(rows))
                 views |= {"weak": self(others, size, 0)} if guesses is None else {"guesses": guesses[rows].to(device)}
-                views["strong"] = self(others, size, 1)
+                views |= {"strong": self(others, size, 1)} if strong else {}
             return views
 
         return batch

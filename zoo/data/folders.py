@@ -1,12 +1,12 @@
 """Finding the images in a user's folder."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from zoo.core.errors import ZooError
 
-from .images import SUFFIXES
+from .images import SAMPLES, SUFFIXES, ImageInput
 
 
 def visible(folder: Path) -> list[str]:
@@ -36,3 +36,11 @@ def named_images(arguments: Iterable[str]) -> list[str]:
         else:
             raise ZooError(f"there are no images in {argument}")
     return files
+
+
+def shown_images(inputs: Sequence[ImageInput], most: int = 8) -> Sequence[ImageInput]:
+    """The inputs of a figure, or the samples."""
+    images = [x for given in inputs for x in (named_images([given]) if isinstance(given, str) else [given])]
+    if len(images) > most:
+        raise ZooError(f"a figure takes at most {most} images, got {len(images)}")
+    return images or named_images([str(SAMPLES)])

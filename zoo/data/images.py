@@ -20,6 +20,7 @@ ImageInput: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarra
 T = TypeVar("T")
 
 SAMPLES = Path(__file__).with_name("samples")
+FAINTEST_INK = 0.1  # from the paper's shade; a blank page's grain is not stretched to white
 MOST_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm"}
@@ -72,6 +73,15 @@ def read_batches(
 def to_pixels(images: Tensor) -> Tensor:
     """From uint8 (N, H, W, C) to what models take: float (N, C, H, W) in [0, 1]."""
     return images.permute(0, 3, 1, 2) / 255
+
+
+def as_ink(pixels: Tensor) -> Tensor:
+    """Writing (N, 1, H, W) as MNIST has it, white on black, whatever its ink and paper. Most of it must be paper."""
+    flat = pixels.flatten(1)
+    marks = flat - flat.median(1, keepdim=True).values
+    darkest, lightest = marks.amin(1, keepdim=True), marks.amax(1, keepdim=True)
+    peak = torch.where(lightest >= -darkest, lightest.clamp(min=FAINTEST_INK), darkest.clamp(max=-FAINTEST_INK))
+    return (marks / peak).clamp(min=0).view(pixels.shape)
 
 
 @contextmanager

@@ -57,8 +57,7 @@ def fit(
         accelerator = stack.enter_context(accelerator_for(run.device, training.mixed_precision))
         device = run.device
         stack.enter_context(reusing_memory(device))
-        if training.steps >= LOOPS_FROM_STEPS:
-            stack.enter_context(cpu_loops())
+        stack.enter_context(cpu_loops(training.steps >= LOOPS_FROM_STEPS))
         model.to(device, memory_format=model.memory_format)  # type: ignore[call-overload]
         trainer = Trainer(model, optimizers(model, training), training, accelerator)
         best: dict[str, Any] = {"score": -math.inf}

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
-from zoo.data.folders import named_images
+from zoo.data.folders import named_images, shown_images
 from zoo.data.images import ImageInput, read_whole
 
-from .image_model import ImageModel, as_picture, attempts, seeded, shown_images
+from .image_model import ImageModel, as_picture, attempts, seeded
 from .photos import Photos
 from .whitening import Whitening
 

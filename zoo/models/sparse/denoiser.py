@@ -1,7 +1,6 @@
 """From a network that cleans small grey images at a known noise level, to any photo."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from itertools import product
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,11 +11,11 @@ from torch import Tensor
 
 from zoo.core.allocator import reusing_memory
 from zoo.core.errors import ZooError
-from zoo.data.folders import named_images
+from zoo.data.folders import named_images, shown_images
 from zoo.data.images import ImageInput
 from zoo_kernels import cpu_loops
 
-from .image_model import ImageModel, as_picture, attempts, check_image, seeded, shown_images
+from .image_model import ImageModel, as_picture, attempts, check_image, seeded
 from .noise import LEAST_SIDE, noise_level
 from .photos import Photos
 
@@ -73,7 +72,7 @@ class Denoiser(ImageModel):
                 f"of {tuple(pixels.shape)}; `predict` takes files and other arrays"
             )
         clean = pixels.new_empty(shape)
-        with self.inference(), cpu_loops() if pixels.numel() >= LOOPS_FROM_PIXELS else nullcontext():
+        with self.inference(), cpu_loops(pixels.numel() >= LOOPS_FROM_PIXELS):
             for image, out in zip(pixels.reshape(shape), clean, strict=True):
                 out.copy_(self._clean_image(image.to(self.device, torch.float32), sigma)).clamp_(0, 1)
         return clean.view(pixels.shape)
@@ -130,7 +129,7 @@ class Denoiser(ImageModel):
                 )
 
     def psnr(self, photos: Photos, sigma: float) -> float:
-        with self.inference(), cpu_loops() if len(photos.pixels) >= LOOPS_FROM_PIXELS else nullcontext():
+        with self.inference(), cpu_loops(len(photos.pixels) >= LOOPS_FROM_PIXELS):
             return _mean([psnr(self._tiled(y, sigma).clamp(0, 1), x) for x, y in self._trials(photos, sigma)])
 
     def score(self, photos: Photos) -> dict[str, float]:

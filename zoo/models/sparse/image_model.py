@@ -12,12 +12,11 @@ from zoo.core.errors import ZooError
 from zoo.core.model import Model
 from zoo.core.progress import track
 from zoo.data.datasets import locate
-from zoo.data.folders import named_images
-from zoo.data.images import SAMPLES, ImageInput, read_whole
+from zoo.data.folders import shown_images  # noqa: F401
+from zoo.data.images import ImageInput, read_whole
 
 from .photos import Photos, scored_photos
 
-MOST_SHOWN = 8
 SCORING_SEED = 271828  # not a likely seed of training, whose numbers it would repeat
 
 
@@ -54,14 +53,6 @@ def attempts(files: Sequence[str], predict: Callable[[str], Any]) -> Iterator[tu
             yield file, predict(file)
         except ZooError as error:
             yield file, error if file in str(error) else ZooError(f"{file}: {error}")
-
-
-def shown_images(inputs: Sequence[ImageInput]) -> list[ImageInput]:
-    """The inputs of a figure, or the samples."""
-    images = [x for given in inputs for x in (named_images([given]) if isinstance(given, str) else [given])]
-    if len(images) > MOST_SHOWN:
-        raise ZooError(f"a figure takes at most {MOST_SHOWN} images, got {len(images)}")
-    return images or list(named_images([str(SAMPLES)]))
 
 
 def seeded() -> torch.Generator:

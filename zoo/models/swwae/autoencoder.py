@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.core.errors import ZooError
-from zoo.data.images import ImageInput
+from zoo.data.images import ImageInput, as_ink
 
 from .classifier import ImageClassifier
 from .config import AutoencoderConfig
@@ -84,10 +84,10 @@ class WhatWhereAutoencoder(ImageClassifier):
         return (self._down(what, where)[0] * self.std + self.mean).clamp(0, 1)
 
     def scores(self, pixels: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        *_, stages, where = self._up(self._standardised(pixels))
+        targets, _, stages, where = self._up(self._standardised(pixels))
         scores = {"accuracy": 100.0 * (self._logits(stages).argmax(1) == labels)}
         if self.config.decoder:
-            error = (self.decode(stages[-1], where) - pixels).square().mean((1, 2, 3))
+            error = (self.decode(stages[-1], where) - (targets[0] * self.std + self.mean)).square().mean((1, 2, 3))
             scores["psnr"] = -10 * error.clamp(min=1e-10).log10()
         return scores
 
@@ -95,17 +95,19 @@ class WhatWhereAutoencoder(ImageClassifier):
         """The weighted terms of the objective, each a mean over its elements.
 
         `batch` holds `pixels` with `labels`, or unlabelled images, or both; they pass through batch norm together.
-        Unlabelled images come as a `strong` view, with a `weak` one or with `guesses` of their classes' probabilities.
+        Unlabelled images come as a `weak` view, which is only reconstructed, or as a `strong` one, whose class is
+        learnt from `guesses` of its probabilities or else from the model's answer to the `weak` one.
         """
         config, terms = self.config, {}
-        views = {name: batch[name] for name in ("weak", "strong", "pixels") if name in batch}
+        views = {name: batch[name] for name in ("strong" if "strong" in batch else "weak", "pixels") if name in batch}
         targets, activations, stages, where = self._up(self._standardised(torch.cat(list(views.values()))))
         logits = dict(zip(views, self._logits(stages).split([len(v) for v in views.values()]), strict=True))
 
         if "labels" in batch:
             terms["nll"] = F.cross_entropy(logits["pixels"], batch["labels"], label_smoothing=config.label_smoothing)
         if "strong" in batch:  # FixMatch (Sohn et al. 2020)
-            confidence, guess = (batch["guesses"] if "guesses" in batch else logits["weak"].detach().softmax(1)).max(1)
+            with torch.no_grad():
+                confidence, guess = (batch["guesses"] if "guesses" in batch else self(batch["weak"]).softmax(1)).max(1)
             errors = F.cross_entropy(logits["strong"], guess, reduction="none")
             terms["consistency"] = config.consistency_weight * (errors * (confidence >= config.confidence)).mean()
         if config.l1_weight:
@@ -128,6 +130,7 @@ class WhatWhereAutoencoder(ImageClassifier):
 
     def _standardised(self, pixels: Tensor) -> Tensor:
         self.check_pixels(pixels)
+        pixels = as_ink(pixels) if self.config.ink else pixels
         return (pixels.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
 
     def _pooled(self, stages: list[Tensor]) -> list[Tensor]:

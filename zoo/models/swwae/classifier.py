@@ -4,7 +4,6 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -83,8 +82,7 @@ class ImageClassifier(Model):
     def over(self, images: Images, function: Callable[[Tensor, Tensor], T]) -> list[T]:
         """`function(pixels, labels)` for each batch, in eval mode."""
         batches = track(images.split(self._batch_size), "scoring", -(-len(images) // self._batch_size))
-        loops = cpu_loops() if len(images) >= LOOPS_FROM_IMAGES else nullcontext()
-        with self.inference(), reusing_memory(self.device), loops:
+        with self.inference(), reusing_memory(self.device), cpu_loops(len(images) >= LOOPS_FROM_IMAGES):
             return [function(self.as_input(batch.read()), batch.labels.to(self.device)) for batch in batches]
 
     def scores(self, pixels: Tensor, labels: Tensor) -> dict[str, Tensor]:

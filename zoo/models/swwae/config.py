@@ -18,6 +18,7 @@ class AutoencoderConfig:
     image_size: int = 96  # `predict` scales and crops to this square
     mean: tuple[float, ...] = (0.45, 0.44, 0.41)  # one value a channel: three for colour, one for grey
     std: tuple[float, ...] = (0.26, 0.26, 0.27)
+    ink: bool = False  # a grey model of writing, to which dark on light is the same as light on dark
     head_stages: int = 1  # the classifier reads this many of the highest stages' maps,
     head_grid: int = 1  # each averaged down to this side
     decoder: bool = True
@@ -36,6 +37,8 @@ class AutoencoderConfig:
             raise ZooError(f"mean and a positive std need 1 or 3 values each, got {self.mean} and {self.std}")
         if not all(map(math.isfinite, (*self.mean, *self.std))):
             raise ZooError(f"mean and std must be finite, got {self.mean} and {self.std}")
+        if self.ink and self.channels != 1:
+            raise ZooError("ink needs a grey model, with one value each in mean and std")
         if len(set(self.labels)) != len(self.labels):
             raise ZooError(f"labels must differ from each other, got {self.labels}")
         check_range(self, 1, 1024, "image_size", "head_stages", "head_grid")

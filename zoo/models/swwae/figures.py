@@ -5,11 +5,12 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
+from PIL import Image, ImageDraw, ImageFont
 
-from zoo.core.errors import ZooError
 from zoo.core.record import Measurement
-from zoo.data.folders import named_images
-from zoo.data.images import SAMPLES, ImageInput
+from zoo.data.folders import shown_images
+from zoo.data.images import ImageInput
+from zoo.data.official import DIGITS
 
 from .autoencoder import WhatWhereAutoencoder
 
@@ -20,10 +21,8 @@ LONGEST_LABEL = 24
 
 def what_and_where(model: WhatWhereAutoencoder, inputs: Sequence[ImageInput]) -> Figure:
     """Each image, its reconstruction, and what the decoder makes of a what with another image's where."""
-    images = [x for given in inputs for x in (named_images([given]) if isinstance(given, str) else [given])]
-    images = images or list(named_images([str(SAMPLES)]))
-    if len(images) > MOST_ROWS:
-        raise ZooError(f"a figure shows at most {MOST_ROWS} images, got {len(images)}")
+    of_digits = model.config.labels == DIGITS and not len(inputs)
+    images = [printed(digit) for digit in "2015"] if of_digits else shown_images(inputs, MOST_ROWS)
     pictures = np.stack([model.read(image) for image in images])
     pixels = model.as_input(torch.from_numpy(pictures))
     columns = {"input": pixels}
@@ -47,6 +46,13 @@ def what_and_where(model: WhatWhereAutoencoder, inputs: Sequence[ImageInput]) ->
     return figure
 
 
+def printed(digit: str) -> Image.Image:
+    """Dark on white."""
+    paper, font = Image.new("RGB", (96, 96), "white"), ImageFont.truetype(findfont(FontProperties()), 88)
+    ImageDraw.Draw(paper).text((48, 50), digit, "navy", font, anchor="mm")
+    return paper
+
+
 def confusion_matrix(labels: Sequence[str], measured: Measurement) -> Figure:
     """Of many classes, those with the most mistakes are shown."""
     mistakes: Counter[int] = Counter(dict.fromkeys(range(len(labels)), 0))
@@ -64,7 +70,7 @@ def confusion_matrix(labels: Sequence[str], measured: Measurement) -> Figure:
         shares[row, column] = share
         axis.text(column, row, str(count), ha="center", va="center", size=8, color="white" if share > 0.5 else "black")
     axis.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    names = [_legible(labels[label], label) for label in places]
+    names = [legible(labels[label], label) for label in places]
     axis.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
     axis.set_yticks(range(len(names)), names, parse_math=False)
     some = f", the {len(places)} most confused classes" * (len(places) < len(labels))
@@ -73,7 +79,7 @@ def confusion_matrix(labels: Sequence[str], measured: Measurement) -> Figure:
     return figure
 
 
-def _legible(label: str, number: int) -> str:
+def legible(label: str, number: int) -> str:
     """A script that the font lacks would be a row of boxes, so the label goes by its place in the card's table."""
     glyphs = get_font(findfont(FontProperties())).get_charmap()
     if any(ord(character) not in glyphs for character in label):

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 LOWER_STAGE_WEIGHTS = (0.5, 1.0, 2.0)  # of each stage against the one above; digits are best read low
-FEW = 7  # images a class, below which leave-one-out is too rough to weigh the stages
+FEW = 7  # images a class, below which none can be held out, and leave-one-out is too rough to weigh the stages
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # against features of mean squared length 1
 SHARPNESSES = (3.0, 5.0, 8.0, 12.0, 20.0, 30.0)
 NEIGHBOURS = 4

@@ -1,6 +1,7 @@
 """The parts of a SWWAE: convolutions, residual blocks and what-where pooling."""
 
 import math
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -67,7 +68,13 @@ class WhatWhere(nn.Module):
 
     def what(self, x: Tensor) -> Tensor:
         """For a classifier alone. On a CPU, finding the where would take longer than the maximum."""
-        return F.max_pool2d(x, self.window, ceil_mode=True) if self.beta == math.inf and x.is_cpu else self(x)[0]
+        k = self.window
+        if self.beta != math.inf or not x.is_cpu:
+            return self(x)[0]
+        if x.requires_grad or torch.compiler.is_compiling() or x.shape[2] % k or x.shape[3] % k:
+            return F.max_pool2d(x, k, ceil_mode=True)  # which finds it all the same, for the gradient
+        rows = reduce(torch.maximum, x.unflatten(2, (-1, k)).unbind(3))
+        return reduce(torch.maximum, rows.unflatten(3, (-1, k)).unbind(4))
 
     def unpool(self, what: Tensor, where: Tensor) -> Tensor:
         if self.mode == "upsample":

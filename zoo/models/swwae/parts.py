@@ -9,8 +9,9 @@ from zoo.core.errors import ZooError
 from zoo.data.datasets import Source, load_images
 from zoo.data.store import NO_LABEL, Images
 
+from .head import FEW
+
 MOST_CLASSES = 1000
-FEWEST_TO_SHARE = 7  # images in a class before one of them is held out
 MOST_HELD_OUT = 2000
 
 
@@ -47,7 +48,7 @@ def load_parts(data: Source, size: int, channels: int, validation_share: float) 
     train, validation = images[images.labels != NO_LABEL], split("validation")
     if not validation and validation_share:
         share = min(validation_share, MOST_HELD_OUT / len(train))
-        held_out = drawn(train.labels, (counts * share).long().clamp(min=1) * (counts >= FEWEST_TO_SHARE))
+        held_out = drawn(train.labels, (counts * share).long().clamp(min=1) * (counts >= FEW))
         train, validation = train[~held_out], train[held_out]
     return Parts(train, validation, split("test"), images[images.labels == NO_LABEL])
 
