@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+TALK = 'LeCun\'s 2015 talk "Obstacles on the path to AI"'
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -14,6 +16,10 @@ class Dataset:
     terms: str
     license: str  # the Hub's identifier for what the terms allow of the weights
     sizes: dict[str, int]  # of its splits; other data is not passed off as this
+
+
+def generated(name: str, credit: str) -> Dataset:
+    return Dataset(name, "", "", credit, "The recipe generates it.", "mit", {})
 
 
 @dataclass(frozen=True)

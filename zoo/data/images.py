@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -15,6 +16,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from zoo.core.errors import ZooError
+from zoo.core.results import attempt
 
 ImageInput: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
 T = TypeVar("T")
@@ -56,18 +58,12 @@ def read_batches(
 ) -> Iterator[list[T | ZooError]]:
     """`read` of each image, `size` at a time on several threads, with the error in place of one that fails."""
 
-    def attempt(image: ImageInput) -> T | ZooError:
-        try:
-            return read(image)
-        except ZooError as error:
-            return error
-
-    rest = iter(images)
+    rest, tried = iter(images), partial(attempt, read)
     with ThreadPoolExecutor(torch.get_num_threads()) as readers:
         while batch := list(islice(rest, size)):
             # Only files go to the threads: one PIL image, listed twice, cannot be loaded by two.
             files = all(isinstance(image, str | os.PathLike | bytes) for image in batch)
-            yield list(readers.map(attempt, batch) if files else map(attempt, batch))
+            yield list(readers.map(tried, batch) if files else map(tried, batch))
 
 
 def to_pixels(images: Tensor) -> Tensor:

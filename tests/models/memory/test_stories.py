@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import zoo
 from zoo.core.errors import ZooError
 from zoo.models.memory.answering import questions_among
 from zoo.models.memory.babi import BabiFeed, load_tasks
@@ -110,3 +111,11 @@ def test_no_story_is_both_trained_on_and_held_out(tmp_path):
     splits = BabiFeed(held_out=0.34).load(tmp_path)
     assert (len(splits.train["stories"]), len(splits.validation["stories"])) == (5, 1)
     assert (splits.split, splits.is_babi) == ("validation", False)
+
+
+def test_a_bad_question_in_a_batch_costs_only_its_own_answer():
+    model, story = zoo.from_pretrained("memn2n-babi"), "Mary went to the garden. John went to the office."
+    asked = ["Where is Mary?", "Where is Zebedee?", "Where is John?", "Where is Mary?"]
+    results = [result for _, result in model.predict_arguments([story, *asked])]
+    assert "zebedee" in str(results.pop(1)).lower()
+    assert [result[0]["label"] for result in results] == ["garden", "office", "garden"]

@@ -15,12 +15,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from zoo.core.errors import ZooError
 from zoo.core.progress import track
+from zoo.core.results import Ranking, check_top
 
 from .graph import Graph, Paths
 from .lexicon import PADDING, pad
 from .mentions import FEATURES, LONGEST, Mention, NameIndex, plain_words
 from .questions import Marker, Question
-from .results import Ranking, check_top
 from .subgraphs import Subgraphs
 from .words import numbered
 

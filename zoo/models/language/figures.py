@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from zoo.core.errors import ZooError
 
 from . import samples
-from .results import given_texts
+from .texts import given_texts
 
 if TYPE_CHECKING:
     from .sentences import SentenceEmbedding

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from zoo.core.results import TOP, Ranking, ranking
 from zoo.core.settings import check_range
 
 from .corpus import BREAK, UNKNOWN
-from .results import TOP, Ranking, ranking
 from .vectors import WordVectors, WordVectorsConfig
 from .words import split_words
 

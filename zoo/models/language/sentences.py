@@ -16,13 +16,14 @@ from torch import Tensor, nn
 from zoo.core.allocator import reusing_memory
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
+from zoo.core.results import TOP, Ranking, ranking
 from zoo.core.settings import check_range
 from zoo.data.datasets import locate
 
 from . import samples, sentence_tasks
 from .encoders import Kind, build_encoder
 from .lexicon import PADDING, Lexicon, pad
-from .results import TOP, Ranking, file_texts, given_texts, ranking
+from .texts import file_texts, given_texts
 from .words import split_words
 
 if TYPE_CHECKING:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
+from zoo.core.results import TOP
 from zoo.core.settings import check_range
 from zoo.data.datasets import locate
 
@@ -21,8 +22,8 @@ from .graph import Graph
 from .lexicon import PADDING
 from .mentions import FEATURES
 from .questions import read_questions
-from .results import TOP, each_result
 from .subgraphs import Symbols
+from .texts import each_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -16,10 +16,11 @@ from torch import Tensor, nn
 
 from zoo.core.errors import ZooError, unknown
 from zoo.core.model import Model
+from zoo.core.results import TOP, Ranking, ranking
 from zoo.core.settings import check_range
 
 from . import word_tests
-from .results import TOP, Ranking, each_result, ranking
+from .texts import each_result
 from .vector_files import WIDEST, named_binary, read_vectors, write_vectors
 from .words import numbered, unpack
 
@@ -72,7 +73,7 @@ class WordVectors(Model):
         super().__init__(config)
         self.words = unpack(config.vocabulary)
         self.vectors = nn.Parameter(torch.zeros(len(self.words), config.width))
-        self._kept_lengths: tuple[tuple[int, int], Tensor] | None = None
+        self._kept: tuple[tuple[int, int], np.ndarray, np.ndarray] | None = None
 
     @staticmethod
     def from_table(words: Sequence[str], vectors: Tensor | np.ndarray) -> "WordVectors":
@@ -144,18 +145,21 @@ class WordVectors(Model):
     def nearest(self, plus: Sequence[str], minus: Sequence[str] = (), *, top: int = TOP) -> Ranking:
         """The other words by their cosine with a signed sum of these words' unit vectors."""
         given = [self.number(word) for word in (*plus, *minus)]
-        directions = self.directions(given)
-        query = F.normalize(directions[: len(plus)].sum(0) - directions[len(plus) :].sum(0), dim=0)
-        cosines = self.vectors.detach().float() @ query / self._lengths()
-        cosines[given] = -torch.inf
+        table, scales = self._searched()
+        directions = table[given] * scales[given, None]
+        query = directions[: len(plus)].sum(0) - directions[len(plus) :].sum(0)
+        cosines = table @ (query / max(np.linalg.norm(query), 1e-12))
+        cosines *= scales
+        cosines[given] = -np.inf
         return ranking(cosines, self.words, top)
 
-    def _lengths(self) -> Tensor:
-        """Kept until the vectors are written to or moved, since they take longer than a search."""
+    def _searched(self) -> tuple[np.ndarray, np.ndarray]:
+        """The vectors and their inverse lengths, until they are written to or moved. NumPy dispatches sooner."""
         state = (self.vectors.data_ptr(), self.vectors._version)
-        if self._kept_lengths is None or self._kept_lengths[0] != state:
-            self._kept_lengths = state, self.vectors.detach().float().norm(dim=1).clamp(min=1e-12)
-        return self._kept_lengths[1]
+        if self._kept is None or self._kept[0] != state:
+            table = self.vectors.detach().float().cpu()
+            self._kept = state, table.numpy(), 1 / table.norm(dim=1).clamp(min=1e-12).numpy()
+        return self._kept[1:]
 
     def directions(self, rows: Any = slice(None)) -> Tensor:
         return F.normalize(self.vectors.detach()[rows].float(), dim=-1)

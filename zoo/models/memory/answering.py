@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
+from zoo.core.results import TOP, Ranking, attempt, check_top, ranking
 from zoo.data.datasets import Source, locate
 from zoo.data.text import lines
 
@@ -62,8 +64,8 @@ print(best["label"], best["score"], *best["evidence"], sep="\\n")"""
         return Question(tuple(story), asked)
 
     def predict(  # type: ignore[override]
-        self, story: str | os.PathLike[str] | Sequence[str], question: str = "", *, top: int = 5, forget: bool = False
-    ) -> list[dict[str, Any]]:
+        self, story: str | os.PathLike[str] | Sequence[str], question: str = "", *, top: int = TOP, forget: bool = False
+    ) -> Ranking:
         """The answers to one question, best first. The best has "evidence": the sentences that each hop read.
 
         Args:
@@ -79,41 +81,34 @@ print(best["label"], best["score"], *best["evidence"], sep="\\n")"""
             )
         if len(asked) != 1:
             raise ZooError(f"expected one question, got {len(asked)}")
-        return self._ranking(asked[0], top, forget)
+        check_top(top)
+        return _with_evidence(asked[0], self.read_whole(asked, forget)[0], top)
 
     def predict_arguments(
-        self, arguments: Sequence[str], top: int = 5, forget: bool = False
+        self, arguments: Sequence[str], top: int = TOP, forget: bool = False
     ) -> Iterator[tuple[str, Any]]:
-        for question in questions_among(arguments):
-            try:
-                yield question.sentence.text, self._ranking(question, top, forget)
-            except ZooError as error:
-                yield question.sentence.text, error
+        def rankings(questions: list[Question]) -> list[Ranking | ZooError]:
+            """A batch with a bad question is halved until that one stands alone."""
+            readings, half = attempt(self.read_whole, questions, forget), len(questions) // 2
+            if isinstance(readings, ZooError):
+                return rankings(questions[:half]) + rankings(questions[half:]) if half else [readings]
+            return [_with_evidence(*pair, top) for pair in zip(questions, readings, strict=True)]
 
-    def read_whole(self, question: Question, forget: bool = False) -> Reading:
-        if not question.story:
-            raise ZooError(f"{question.sentence.place}: the question has no story before it")
-        if len(question.story) > self.config.memory_size and not forget:
-            raise ZooError(
-                f"{question.sentence.place}: the story has {len(question.story)} sentences and the memory holds "
-                f"{self.config.memory_size}; set forget=true to read only the latest"
-            )
-        return self.read([question])[0]
+        check_top(top)
+        rest = questions_among(arguments)
+        while batch := list(islice(rest, BATCH)):
+            yield from zip((question.sentence.text for question in batch), rankings(batch), strict=True)
 
-    def _ranking(self, question: Question, top: int, forget: bool) -> list[dict[str, Any]]:
-        if top < 1:
-            raise ZooError(f"top must be at least 1, got {top}")
-        labels, scores, attention, unseen = self.read_whole(question, forget)
-        best = scores.argsort(descending=True, stable=True)[:top].tolist()
-        ranking: list[dict[str, Any]] = [{"label": labels[i], "score": scores[i].item()} for i in best]
-        ranking[0]["evidence"] = [
-            f"hop {hop}, {weights[i]:4.0%}: [{i + 1}] {question.story[i].text}"
-            for hop, weights in enumerate(attention.tolist(), 1)
-            for i in range(len(weights))
-            if weights[i] > 0 and weights[i] >= min(SHOWN_WEIGHT, max(weights))
-        ]
-        ranking[0]["evidence"] += [f"unseen words: {', '.join(unseen)}"] if unseen else []
-        return ranking
+    def read_whole(self, questions: Sequence[Question], forget: bool = False) -> list[Reading]:
+        for question in questions:
+            if not question.story:
+                raise ZooError(f"{question.sentence.place}: the question has no story before it")
+            if len(question.story) > self.config.memory_size and not forget:
+                raise ZooError(
+                    f"{question.sentence.place}: the story has {len(question.story)} sentences and the memory holds "
+                    f"{self.config.memory_size}; set forget=true to read only the latest"
+                )
+        return self.read(questions)
 
     def error(self, questions: Sequence[Question]) -> float:
         wrong = sum(reading.answer != q.answer for reading, q in zip(self.read(questions), questions, strict=True))
@@ -139,7 +134,7 @@ print(best["label"], best["score"], *best["evidence"], sep="\\n")"""
         from .figures import attention_beside_story
 
         question = next(questions_among(inputs)) if inputs else self.sample()
-        return attention_beside_story(question, self.read_whole(question, forget=not inputs))
+        return attention_beside_story(question, self.read_whole([question], forget=not inputs)[0])
 
 
 class Classifier(StoryModel):
@@ -171,6 +166,19 @@ class Classifier(StoryModel):
                 logits, attention = self(story, question)
                 outputs.append((rows, logits.float().cpu(), attention.float().cpu()))
         return outputs
+
+
+def _with_evidence(question: Question, reading: Reading, top: int) -> Ranking:
+    answers = ranking(reading.scores, reading.labels, top)
+    answers[0]["evidence"] = [
+        f"hop {hop}, {weights[i]:4.0%}: [{i + 1}] {question.story[i].text}"
+        for hop, weights in enumerate(reading.attention.tolist(), 1)
+        for least in [min(SHOWN_WEIGHT, max(weights))]
+        for i in range(len(weights))
+        if weights[i] > 0 and weights[i] >= least
+    ]
+    answers[0]["evidence"] += [f"unseen words: {', '.join(reading.unseen)}"] if reading.unseen else []
+    return answers
 
 
 SAMPLE = """1 John went to the kitchen.

@@ -172,11 +172,8 @@ print(best["label"], *best["evidence"], sep="\\n")"""
                 readings.append(Reading(labels, scores[candidates].float().cpu(), attention, new))
         return readings
 
-    def read_whole(self, question: Question, forget: bool = False) -> Reading:
-        """With the answers spelt as the story spells them."""
-        reading = super().read_whole(question, forget)
-        spelt = {word.casefold(): word for sentence in question.story for word in WORD.findall(sentence.text)}
-        return reading._replace(labels=[spelt.get(label, label) for label in reading.labels])
+    def read_whole(self, questions: Sequence[Question], forget: bool = False) -> list[Reading]:
+        return list(map(_as_the_story_spells, questions, super().read_whole(questions, forget)))
 
     def evaluate(self, data: Source | None = None) -> dict[str, float]:
         if data or self.config.trained_on != (WORLD,):
@@ -195,6 +192,11 @@ print(best["label"], *best["evidence"], sep="\\n")"""
         if self.config.trained_on != (WORLD,):
             return super().sample()
         return next(Reader().read(typed(world.BILBO), "the Bilbo story"))
+
+
+def _as_the_story_spells(question: Question, reading: Reading) -> Reading:
+    spelt = {word.casefold(): word for sentence in question.story for word in WORD.findall(sentence.text)}
+    return reading._replace(labels=[spelt.get(label, label) for label in reading.labels])
 
 
 def _padded(rows: list[list[int]], length: int) -> Tensor:

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from zoo.core.record import Dataset, Published
+from zoo.core.record import TALK, Published, generated
 from zoo.training.recipe import Recipe
 from zoo.training.settings import Training
 
@@ -14,13 +14,6 @@ from .stack_rnn import StackConfig
 from .stack_training import PatternFeed, StackTraining, fit_lstm_patterns, fit_stacks
 from .turing import TuringConfig
 from .turing_training import CopyFeed, fit_copy
-
-TALK = 'LeCun\'s 2015 talk "Obstacles on the path to AI"'
-
-
-def generated(name: str, credit: str) -> Dataset:
-    return Dataset(name, "", "", credit, "The recipe generates it.", "mit", {})
-
 
 MEMN2N_1K = Recipe(
     name="memn2n-babi-1k",

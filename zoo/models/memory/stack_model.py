@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from zoo.core.errors import ZooError, unknown
 from zoo.core.model import Model
+from zoo.core.results import attempt
 from zoo.data.datasets import Source
 
 from .patterns import LEAST_N, PATTERNS, Stream, numbered, stream
@@ -74,11 +75,7 @@ class StackRNN(Model):
         raise ZooError(f"the net for {pattern} lost count, and did not end the sequence")
 
     def predict_arguments(self, arguments: Sequence[str], pattern: str = "") -> Iterator[tuple[str, Any]]:
-        for start in arguments:
-            try:
-                yield start, self.predict(start, pattern)
-            except ZooError as error:
-                yield start, error
+        return ((start, attempt(self.predict, start, pattern)) for start in arguments)
 
     def _pattern_of(self, start: str, given: str) -> str:
         if len(start) > MOST_SYMBOLS:

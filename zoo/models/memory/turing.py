@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
+from zoo.core.results import attempt
 from zoo.core.settings import check_range
 from zoo.data.datasets import Source
 from zoo_kernels import memory_read
@@ -128,11 +129,7 @@ class TuringMachine(Model):
         return np.packbits(copied.cpu().numpy()).tobytes().decode(errors="replace")
 
     def predict_arguments(self, arguments: Sequence[str]) -> Iterator[tuple[str, Any]]:
-        for text in arguments:
-            try:
-                yield text, self.predict(text)
-            except ZooError as error:
-                yield text, error
+        return ((text, attempt(self.predict, text)) for text in arguments)
 
     def wrong_bits(self, length: int, count: int, seed: int) -> float:
         """In a copy of random bytes, on average."""

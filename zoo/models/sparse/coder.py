@@ -11,11 +11,12 @@ from PIL import Image
 from torch import Tensor
 
 from zoo.core.errors import ZooError
+from zoo.core.results import attempts
 from zoo.core.settings import check_range
 from zoo.data.folders import named_images, shown_images
 from zoo.data.images import ImageInput, read_whole
 
-from .image_model import ImageModel, as_picture, attempts, seeded
+from .image_model import ImageModel, as_picture, seeded
 from .photos import Photos
 from .whitening import Whitening
 

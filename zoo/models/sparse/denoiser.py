@@ -11,11 +11,12 @@ from torch import Tensor
 
 from zoo.core.allocator import reusing_memory
 from zoo.core.errors import ZooError
+from zoo.core.results import attempts
 from zoo.data.folders import named_images, shown_images
 from zoo.data.images import ImageInput
 from zoo_kernels import cpu_loops
 
-from .image_model import ImageModel, as_picture, attempts, check_image, seeded
+from .image_model import ImageModel, as_picture, check_image, seeded
 from .noise import LEAST_SIDE, noise_level
 from .photos import Photos
 

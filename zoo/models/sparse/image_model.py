@@ -1,8 +1,6 @@
 """What the models of photos share: reading a user's images, and finding the data to be scored on."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 from PIL import Image
@@ -10,7 +8,7 @@ from torch import Tensor
 
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
-from zoo.core.progress import track
+from zoo.core.results import attempts  # noqa: F401
 from zoo.data.datasets import locate
 from zoo.data.folders import shown_images  # noqa: F401
 from zoo.data.images import ImageInput, read_whole
@@ -44,15 +42,6 @@ def check_image(pixels: Tensor, least: int) -> None:
         raise ZooError("the image has NaN or infinite pixels")
     if torch.equal(lowest, highest):
         raise ZooError("the image is constant, so there is nothing to code")
-
-
-def attempts(files: Sequence[str], predict: Callable[[str], Any]) -> Iterator[tuple[str, Any]]:
-    """Each file with its result, or with an error that names it."""
-    for file in track(files, "predicting", len(files)):
-        try:
-            yield file, predict(file)
-        except ZooError as error:
-            yield file, error if file in str(error) else ZooError(f"{file}: {error}")
 
 
 def seeded() -> torch.Generator:

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
+from zoo.core.results import attempts
 from zoo.core.settings import check_range
 
 from .constraints import random_atoms
 from .encoders import ALISTA
-from .image_model import attempts, seeded
+from .image_model import seeded
 from .solvers import after, code_error, lasso_iterates
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from zoo.core.errors import ZooError
-from zoo.core.record import Dataset
+from zoo.core.record import generated
 from zoo.data.datasets import Source
 from zoo.data.step import Step
 from zoo.training.loop import fit
@@ -107,15 +107,7 @@ ALISTA = Recipe(
     config=PlantedConfig(),
     feed=Generated(),
     training=gradient_steps(50, 64, 0.04),
-    dataset=Dataset(
-        name="planted sparse codes",
-        hub_id="",
-        folder="",
-        credit="generated as in Chen, Liu, Wang and Yin, 2018",
-        terms="The recipe generates them.",
-        license="mit",
-        sizes={},
-    ),
+    dataset=generated("planted sparse codes", "Chen, Liu, Wang and Yin, 2018"),
     fit=fit_alista,
     limits=("It serves its own dictionary, and noiseless codes of the density and scale that it was trained on.",),
     half_precision=False,

@@ -16,6 +16,7 @@ from zoo.core.errors import ZooError
 from zoo.core.model import Model
 from zoo.core.progress import track
 from zoo.core.record import Record
+from zoo.core.results import TOP, Ranking, check_top, ranking
 from zoo.data.datasets import load_images, locate
 from zoo.data.folders import named_images
 from zoo.data.images import ImageInput, read_batches, read_image, to_pixels
@@ -23,8 +24,6 @@ from zoo.data.store import NO_LABEL, Images
 from zoo_kernels import cpu_loops
 
 T = TypeVar("T")
-Ranking = list[dict[str, Any]]
-TOP = 5
 LOOPS_FROM_IMAGES = 500
 
 
@@ -42,8 +41,7 @@ class ImageClassifier(Model):
         An image is a path, a file's bytes, a PIL image, or an array or tensor. Among several, one
         that cannot be read gives a warning and an empty list.
         """
-        if top < 1:
-            raise ZooError(f"top must be at least 1, got {top}")
+        check_top(top)
         several = isinstance(images, Iterable) and not isinstance(images, str | bytes)
         if isinstance(images, np.ndarray | Tensor):
             several = images.ndim == 4
@@ -128,8 +126,4 @@ class ImageClassifier(Model):
     def _rankings(self, pictures: list[np.ndarray], top: int) -> list[Ranking]:
         with self.inference():
             logits = self.forward(self.as_input(torch.from_numpy(np.stack(pictures))))
-        scores, classes = logits.float().softmax(1).topk(min(top, logits.shape[1]))
-        return [
-            [{"label": self.config.labels[i], "score": score} for i, score in zip(*row, strict=True)]
-            for row in zip(classes.tolist(), scores.tolist(), strict=True)
-        ]
+        return [ranking(row, self.config.labels, top) for row in logits.float().softmax(1).cpu()]

@@ -1,14 +1,12 @@
 from dataclasses import replace
 
-from zoo.core.record import Dataset, Published
+from zoo.core.record import TALK, Dataset, Published
 from zoo.data.feed import Feed
 from zoo.data.official import DIGITS, STL10_CLASSES
 from zoo.training.recipe import Recipe
 
 from .config import SWWAEConfig
 from .fitting import Stages, fit_classifier
-
-TALK = 'LeCun\'s 2015 talk "Obstacles on the path to AI"'
 
 STL10 = Recipe(
     name="swwae-stl10",

@@ -1,30 +1,13 @@
-"""What the family's `predict` methods share."""
+"""The texts that a command names."""
 
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from torch import Tensor
-
 from zoo.core.errors import ZooError
+from zoo.core.results import attempt
 
 from . import tsv
-
-Ranking = list[dict[str, Any]]
-TOP = 5
-
-
-def check_top(top: int) -> None:
-    if top < 1:
-        raise ZooError(f"top must be at least 1, got {top}")
-
-
-def ranking(scores: Tensor, labels: Sequence[str], top: int) -> Ranking:
-    """The best labels. One with the score -inf is ruled out."""
-    check_top(top)
-    best = zip(*(x.tolist() for x in scores.topk(min(top, len(scores)))), strict=True)
-    return [{"label": labels[i], "score": score} for score, i in best if score != -math.inf]
 
 
 def file_texts(path: str | os.PathLike[str]) -> Iterator[tuple[str, str]]:
@@ -42,7 +25,5 @@ def given_texts(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def each_result(arguments: Sequence[str], predict: Callable[[str], Any]) -> Iterator[tuple[str, Any]]:
     for place, text in given_texts(arguments):
-        try:
-            yield text, predict(text)
-        except ZooError as error:
-            yield text, ZooError(f"{place}{error}")
+        result = attempt(predict, text)
+        yield text, ZooError(f"{place}{result}") if isinstance(result, ZooError) else result

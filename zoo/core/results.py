@@ -1,0 +1,46 @@
+"""What the models' `predict` methods share: ranked labels, and going on after a bad input."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from .errors import ZooError
+from .progress import track
+
+T = TypeVar("T")
+Ranking = list[dict[str, Any]]
+TOP = 5
+SAMPLED = 200  # scores for each one that is asked for
+
+
+def check_top(top: int) -> None:
+    if top < 1:
+        raise ZooError(f"top must be at least 1, got {top}")
+
+
+def ranking(scores: Tensor | np.ndarray, labels: Sequence[str], top: int) -> Ranking:
+    """The best labels, and of equal ones the first. One with the score -inf is ruled out."""
+    check_top(top)
+    values = scores.float().numpy(force=True) if isinstance(scores, Tensor) else scores
+    sample = np.sort(values[:: len(values) // (SAMPLED * top) + 1])  # its best bound the best of all from below
+    contenders = np.flatnonzero(~(values < sample[-top])) if len(sample) >= top else np.arange(len(values))
+    best = contenders[np.argsort(-values[contenders], kind="stable")[:top]].tolist()
+    return [{"label": labels[i], "score": values[i].item()} for i in best if values[i] != -math.inf]
+
+
+def attempt(function: Callable[..., T], *arguments: Any) -> T | ZooError:
+    try:
+        return function(*arguments)
+    except ZooError as error:
+        return error
+
+
+def attempts(files: Sequence[str], predict: Callable[[str], T]) -> Iterator[tuple[str, T | ZooError]]:
+    """Each file with its result, or with an error that names it."""
+    for file in track(files, "predicting", len(files)):
+        result = attempt(predict, file)
+        unnamed = isinstance(result, ZooError) and file not in str(result)
+        yield file, ZooError(f"{file}: {result}") if unnamed else result
