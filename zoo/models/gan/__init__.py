@@ -1,4 +1,4 @@
 """Generative adversarial networks, alone and as a Laplacian pyramid."""
 
-ARCHITECTURES: dict[str, str] = {}
-RECIPES: dict[str, str] = {}
+ARCHITECTURES = {"lapgan": "model.LAPGAN"}
+RECIPES = {"lapgan-cifar10": "recipes.PYRAMID", "gan-cifar10": "recipes.SINGLE", "convnet-cifar10": "judge.CONVNET"}
