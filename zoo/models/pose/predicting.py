@@ -1,0 +1,54 @@
+"""What the family's models share: one answer for each picture, and batches for scoring."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.core.allocator import reusing_memory
+from zoo.core.errors import ZooError
+from zoo.core.model import Model
+from zoo.core.results import Ranking, attempt, attempts
+from zoo.data.folders import named_images
+from zoo_kernels import cpu_loops
+
+LOOPS_FROM_PICTURES = 100
+
+
+class PictureModel(Model):
+    def answers(self, images: Any, answer: Callable[[Any], Ranking], single_axes: int = 3) -> Any:
+        """`answer` of one image, or of each of several, where an unreadable one gives a warning and an empty list."""
+        several = isinstance(images, Iterable) and not isinstance(images, str | bytes)
+        if isinstance(images, np.ndarray | Tensor):
+            several = images.ndim > single_axes
+        results = []
+        for number, image in enumerate(images if several else [images]):
+            result = attempt(self._answer, answer, image)
+            if isinstance(result, ZooError):
+                if not several:
+                    raise result
+                warnings.warn(f"image {number}: {result}", stacklevel=3)
+            results.append([] if isinstance(result, ZooError) else result)
+        return results if several else results[0]
+
+    def named_answers(self, arguments: Sequence[str], answer: Callable[[Any], Ranking]) -> Iterator[tuple[str, Any]]:
+        return attempts(named_images(arguments), partial(self._answer, answer))
+
+    def over(self, function: Callable[..., Sequence[Tensor]], *columns: Tensor) -> list[Tensor]:
+        """The outputs of `function` for all the rows of `columns`, taken in batches and in eval mode."""
+        batches = zip(*(column.split(16 if self.device.type == "cpu" else 128) for column in columns), strict=True)
+        with self.inference(), reusing_memory(self.device), cpu_loops(len(columns[0]) >= LOOPS_FROM_PICTURES):
+            outputs = [function(*(part.to(self.device) for part in batch)) for batch in batches]
+        return [torch.cat(parts).cpu() for parts in zip(*outputs, strict=True)]
+
+    def ramp(self, channels: int, size: int) -> Tensor:
+        """A fixed input, for `sample_outputs`."""
+        return (torch.arange(channels * size**2, device=self.device) % 101 / 101).view(1, channels, size, size)
+
+    def _answer(self, answer: Callable[[Any], Ranking], image: Any) -> Ranking:
+        with self.inference(), reusing_memory(self.device):
+            return answer(image)
