@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -45,7 +46,7 @@ def samples(model: LAPGAN) -> Figure:
         with model.inference():
             levels = model.grow(model.noises(len(labels), 1, seeded_by(0)), model.one_hot(labels))
         steps = [levels[0]]
-        for coarse, fine in zip(levels, levels[1:-1], strict=False):
+        for coarse, fine in pairwise(levels[:-1]):
             steps += [2 * (fine - up(coarse, size_of(fine))), fine]
         grown = torch.stack([F.interpolate(x, sizes[-1]) for x in steps], 1)
         panels[" + detail = ".join(map(str, sizes))] = as_pixels(grown)
@@ -82,7 +83,7 @@ def growing(model: LAPGAN) -> list[Image.Image]:
         levels = model.grow(model.noises(len(labels), generator=seeded_by(0)), model.one_hot(labels))
     stills = [tiled(as_pixels(F.interpolate(x, SHOWN_SIDE)).unflatten(0, (-1, 6)).transpose(0, 1)) for x in levels]
     shares = (torch.arange(1, 2 * FADE_FRAMES + 1) / FADE_FRAMES).clamp(max=1).tolist()
-    pairs = zip([torch.full_like(stills[0], 0.5), *stills], stills, strict=False)
+    pairs = pairwise([torch.full_like(stills[0], 0.5), *stills])
     return [as_picture(before.lerp(after, share)) for before, after in pairs for share in shares]
 
 

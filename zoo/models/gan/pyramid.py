@@ -1,6 +1,7 @@
 """The Laplacian pyramid, exact at any sizes."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -28,7 +29,7 @@ def gaussian_pyramid(images: Tensor, sizes: Sequence[Size]) -> list[Tensor]:
 def laplacian_pyramid(images: Tensor, sizes: Sequence[Size]) -> list[Tensor]:
     """The coarsest image, then each `h_k = I_k - up(I_k+1)`."""
     levels = gaussian_pyramid(images, sizes)
-    return levels[:1] + [fine - up(coarse, size_of(fine)) for coarse, fine in zip(levels, levels[1:], strict=False)]
+    return levels[:1] + [fine - up(coarse, size_of(fine)) for coarse, fine in pairwise(levels)]
 
 
 def collapse(pyramid: Sequence[Tensor]) -> Tensor:
