@@ -114,7 +114,7 @@ def test_an_unreadable_video_is_named(tmp_path, content):
 def test_a_video_needs_the_extra(tmp_path, monkeypatch):
     monkeypatch.setattr(clips, "find_spec", lambda name: None)
     (tmp_path / "a.mov").touch()
-    with pytest.raises(ZooError, match=r"a\.mov needs .*\[video\]"):
+    with pytest.raises(ZooError, match=r"a\.mov needs .*install av"):
         values(tmp_path)
 
 

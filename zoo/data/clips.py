@@ -16,7 +16,7 @@ from zoo.core.errors import ZooError
 
 from .datasets import SPLITS, Source
 from .folders import visible
-from .images import FORMATS, MOST_PIXELS, SUFFIXES, ImageInput, _faults_of, read_whole
+from .images import FORMATS, MOST_PIXELS, SUFFIXES, ImageInput, faults_of, read_whole
 from .tables import holds_tables, load_tables
 
 LEAST_FRAMES = 3
@@ -114,7 +114,7 @@ def _file_clip(path: Path) -> Clip:
 
 
 def _animation(path: Path) -> Iterator[tuple[str, Image.Image]]:
-    with _faults_of(path), Image.open(path, formats=FORMATS) as image:
+    with faults_of(path), Image.open(path, formats=FORMATS) as image:
         _check_size(image.width, image.height)
         for number, frame in enumerate(ImageSequence.Iterator(image), 1):
             yield f"frame {number} of {path}", frame.copy()
@@ -122,13 +122,13 @@ def _animation(path: Path) -> Iterator[tuple[str, Image.Image]]:
 
 def _video(path: Path) -> Iterator[tuple[str, Image.Image]]:
     if not find_spec("av"):
-        raise ZooError(f"reading the video {path} needs `pip install energy-zoo[video]`")
+        raise ZooError(f"reading the video {path} needs `pip install av`")
     import av
 
     try:
         # Given an open file and no protocols, a playlist in disguise cannot make FFmpeg fetch anything.
         with (
-            _faults_of(path),
+            faults_of(path),
             path.open("rb") as file,
             av.open(file, "r", options={"protocol_whitelist": "none"}) as video,
         ):

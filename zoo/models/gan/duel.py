@@ -54,7 +54,7 @@ class Duel(Model):
         scores, guesses = self.discriminator(torch.cat([real, fake.detach()]), *(torch.cat([x, x]) for x in given))
         fooling, fake_guesses = frozen(self.discriminator)(fake, *given)
         return {
-            "discriminator": discriminator_loss(*scores.chunk(2), game),
+            "discriminator": discriminator_loss(scores[: len(real)], scores[len(real) :], game),
             "real_class": F.cross_entropy(guesses[: len(real)], classes),
             "generator": generator_loss(fooling, game),
             "fake_class": batch["progress"] * self.config.class_weight * F.cross_entropy(fake_guesses, classes),

@@ -60,7 +60,7 @@ def feature_function(kind: str, device: torch.device) -> Features:
         return lambda pixels: down(pixels, 8).flatten(1)
     advice = "or measure on pixels with --set features=pixels"
     if not find_spec("transformers"):
-        raise ZooError(f"the Frechet distance needs `pip install energy-zoo[transformers]`, {advice}")
+        raise ZooError(f"the Frechet distance needs `pip install transformers`, {advice}")
     from transformers import Dinov2Model
 
     try:

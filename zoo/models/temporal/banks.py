@@ -75,7 +75,7 @@ class Bank(Model):
         return self.encoder(x).relu()
 
     def decode(self, h: Tensor) -> Tensor:
-        return F.conv_transpose2d(h, along_unit(self.decoder, 3), None, STRIDE, self.encoder.padding, STRIDE - 1)
+        return F.conv_transpose2d(h, along_unit(self.decoder, 3), None, STRIDE, self.config.patch_size // 2, STRIDE - 1)
 
     def filters(self) -> Tensor:
         return getattr(self, "decoder", self.encoder.weight).detach()[:, 0]

@@ -8,7 +8,7 @@ from zoo.data.datasets import Source
 from zoo.data.images import to_pixels
 from zoo.data.step import Step
 from zoo.data.store import Images
-from zoo.models.sparse.fitting import WHITENING_PATCHES, descend, fitted, gradient_steps, optimizers, whitened
+from zoo.models.sparse.fitting import WHITENING_PATCHES, descend, fitted, gradient_steps, whitened
 from zoo.models.sparse.photos import BSD
 from zoo.training.loop import fit
 from zoo.training.recipe import Fitted, Recipe
@@ -75,7 +75,6 @@ def fit_slow_sparse(recipe: Recipe, data: Source, run: Run) -> Fitted:
                 batches,
                 training,
                 run,
-                optimizers=optimizers,
                 data_checksum=splits.train.checksum(),
                 stage=name,
             )
@@ -92,20 +91,26 @@ def fit_slow_sparse(recipe: Recipe, data: Source, run: Run) -> Fitted:
 
 WHAT_WHERE = Recipe(
     name="whatwhere-bsd",
-    config=WhatWhereConfig(atoms=192, alpha=0.5, beta=1.5),
+    config=WhatWhereConfig(atoms=192, alpha=1.0, beta=2.5),
     feed=Scoring(),
-    training=gradient_steps(3000, 64, 0.01),
+    training=gradient_steps(3500, 64, 0.01),
     dataset=BSD,
     fit=fit_what_where,
+    limits=("It reads grey patches of 12x12 pixels, and has seen no motion but steady drift.",),
     tiny={"patch_size": 6, "components": 20, "atoms": 8, "cells": 2, "rounds": 3, "batch_size": 8},
 )
 
 SLOW_SPARSE = Recipe(
     name="slowsparse-davis",
-    config=SlowSparseConfig(patch_size=9, components=60, atoms=64, alpha=0.5, beta=1.0),
+    config=SlowSparseConfig(patch_size=9, components=32, atoms=48, alpha=1.0, beta=2.0),
     feed=Scoring(),
-    training=gradient_steps(1500, 16, 0.01),
+    training=gradient_steps(2000, 8, 0.006),
     dataset=DAVIS,
     fit=fit_slow_sparse,
+    limits=(
+        "It is one layer of grey filters: a study of what slowness teaches, and no rival to a deep network's features.",
+        "The weight of slowness and the whitening were chosen for the slow bank. The rivals share them, untuned.",
+        "It was trained and scored on lossy copies of DAVIS's 20 validation clips, split 16 to 4, and of CIFAR-10.",
+    ),
     tiny={"patch_size": 5, "components": 12, "atoms": 4, "batch_size": 4, "rivals": ["random"]},
 )

@@ -42,13 +42,17 @@ COIL20 = Dataset(
 )
 
 
+def as_image(frame: np.ndarray) -> Image.Image:
+    return Image.fromarray(frame[:, :, 0] if frame.shape[2] == 1 else frame)
+
+
 def scaled(frame: np.ndarray, side: int, square: bool) -> np.ndarray:
     """A frame (H, W, C) whose shorter side is at most `side`; if `square`, its central square at just that side."""
-    image = Image.fromarray(frame[:, :, 0] if frame.shape[2] == 1 else frame)
+    image = as_image(frame)
     if square:
         return read_image(image, side, frame.shape[2])
     width, height = (round(length * min(1, side / min(image.size))) for length in image.size)
-    return np.atleast_3d(image.resize((width, height), Image.Resampling.BICUBIC))
+    return np.atleast_3d(np.array(image.resize((width, height), Image.Resampling.BICUBIC)))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from zoo.core.model import Model
 from zoo.data.datasets import locate
 from zoo.data.images import ImageInput, read_whole
 from zoo.models.sparse.image_model import as_picture, seeded
+from zoo_kernels import cpu_loops
 
 from .footage import ClipSplits, scaled
 from .networks import LinearizerConfig, build_network
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 MEAN, SPREAD = 0.4, 0.25  # of grey pixels, roughly
 MOST_DELTA = 3.0
+CHUNK_PIXELS, LOOPS_FROM_PIXELS = 2**16, 2**17
 MOST_FRAMES, MOST_PIXELS = 256, 2**22
 
 
@@ -95,8 +97,14 @@ class Linearizer(Model):
 
     def forward(self, before: Tensor, now: Tensor, delta: Tensor | None = None) -> Tensor:
         """The next frames, from grey (N, 1, H, W) in [0, 1]. With no `delta`, it is zero."""
-        z = self.extrapolate(*self.encode(torch.cat([before, now])).chunk(2), delta)
-        return self.decode(z, now.shape[2:]).clamp(0, 1)
+        z0, z1 = self.encode(torch.cat([before, now])).chunk(2)
+        return self.decode(self.extrapolate(z0, z1, delta), now.shape[2:]).clamp(0, 1)
+
+    def next_frames(self, before: Tensor, now: Tensor) -> Tensor:
+        """`forward` with no gradients, a few frames at a time so that their maps stay in a CPU's cache."""
+        count = max(1, CHUNK_PIXELS // now[0].numel()) if now.is_cpu else len(now)
+        with self.inference(), cpu_loops(now.numel() >= LOOPS_FROM_PIXELS):
+            return torch.cat([self(*pair) for pair in zip(before.split(count), now.split(count), strict=True)])
 
     def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """For `frames` (N, 3, H, W) and, with a latent variable, the `delta` that `infer` found for them."""
@@ -133,8 +141,7 @@ class Linearizer(Model):
 
     def predict(self, before: ImageInput, now: ImageInput, side: int | None = None) -> Image.Image:  # type: ignore[override]
         """The frame after two. They are scaled down to a shorter side of `side`, by default that of training."""
-        with self.inference():
-            return as_picture(self(*self.read(before, now, side))[:, 0])
+        return as_picture(self.next_frames(*self.read(before, now, side))[:, 0])
 
     def interpolate(
         self, first: ImageInput, last: ImageInput, frames: int = 9, side: int | None = None

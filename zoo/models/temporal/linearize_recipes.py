@@ -41,21 +41,33 @@ def fit_linearizer(recipe: Recipe, data: Source, run: Run) -> Fitted:
     )
 
 
+LIMITS = (
+    "The network is this project's own, with no phase pooling. The talk's five are settings of the same recipe.",
+    "Where the future is unsure, a prediction is blurred. Each colour is predicted apart, and only grey was scored.",
+)
+
 COIL = Recipe(
     name="linearize-coil20",
-    config=LinearizerConfig(network="residual", curvature=0.1, interpolation=0.3, stride=2),
+    config=LinearizerConfig(network="residual", depth=3, curvature=0.5, interpolation=0.5, stride=2),
     feed=Triplets(strides=(1, 2, 2, 3, 4)),
-    training=Training(
-        steps=3000, batch_size=32, optimizer="muon", learning_rate=0.005, weight_decay=0.05, compile=False
-    ),
+    training=Training(3000, batch_size=16, optimizer="muon", learning_rate=0.005, weight_decay=0.05, compile=False),
     dataset=COIL20,
     fit=fit_linearizer,
+    limits=(
+        "It has seen only objects that turn about the vertical before a black wall, 5 degrees a frame, at 32 pixels.",
+        *LIMITS,
+    ),
     tiny={"width": 0.1, "depth": 1, "batch_size": 4, "strides": [1], "stride": 1},
 )
 VIDEO = replace(
     COIL,
     name="linearize-davis",
-    config=replace(COIL.config, frame_side=96, square=False, stride=1),
+    config=replace(COIL.config, curvature=0.2, frame_side=96, square=False, stride=1),
     feed=Triplets(strides=(1,)),
     dataset=DAVIS,
+    limits=(
+        "It follows motion of a few pixels a frame, so frames are scaled down to a shorter side of 96.",
+        "It was trained and scored on a lossy copy of DAVIS's 20 validation clips, split 16 to 4.",
+        *LIMITS,
+    ),
 )

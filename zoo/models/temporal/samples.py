@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import islice
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -15,6 +14,8 @@ from zoo.core.errors import ZooError
 from zoo.data.clips import Clip, find_clips
 from zoo.data.images import SAMPLES, ImageInput, read_image
 from zoo.models.sparse.image_model import as_picture
+
+from .footage import as_image
 
 SIDE = 192
 TURN_DEGREES = 10
@@ -28,7 +29,7 @@ def only_clip(source: str) -> Clip:
 
 
 def last_frames(source: str, count: int) -> list[Image.Image]:
-    return [_as_image(frame) for frame in deque(only_clip(source).frames(), count)]
+    return [as_image(frame) for frame in deque(only_clip(source).frames(), count)]
 
 
 def shown_clips(inputs: Sequence[ImageInput], stride: int, objects: bool) -> list[Sequence[ImageInput]]:
@@ -37,7 +38,7 @@ def shown_clips(inputs: Sequence[ImageInput], stride: int, objects: bool) -> lis
         raise ZooError(f"a figure takes two or three frames, or one clip, but got {len(inputs)} inputs")
     if len(inputs) == 1:
         frames = list(islice(only_clip(str(inputs[0])).frames(), 2 * stride + 1))
-        return [[_as_image(frame) for frame in frames[:: min(stride, len(frames) // 2)][:3]]]
+        return [[as_image(frame) for frame in frames[:: min(stride, len(frames) // 2)][:3]]]
     if inputs:
         return [inputs]
     photos = [
@@ -62,7 +63,3 @@ def panning(photo: Tensor, step: int) -> Tensor:
 
 def _sampled(photo: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return F.grid_sample(photo[None], torch.stack([x, y], 2)[None], "bicubic", "reflection", False)[0]
-
-
-def _as_image(frame: np.ndarray) -> Image.Image:
-    return Image.fromarray(frame[:, :, 0] if frame.shape[2] == 1 else frame)

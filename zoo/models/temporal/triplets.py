@@ -13,12 +13,13 @@ from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 from zoo.data.step import Step
 from zoo.models.sparse.image_model import seeded
+from zoo_kernels import cpu_loops
 
 from .footage import Footage
-from .linearize import Linearizer, cosines
+from .linearize import CHUNK_PIXELS, Linearizer, cosines
 
-CHUNK_PIXELS = 2**17
 FILTER = 5
+LOOPS_FROM_FRAMES = 200
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def score(model: Linearizer, footage: Footage) -> dict[str, float]:
     def record(name: str, guess: Tensor, truth: Tensor) -> None:
         values[name].append((guess.clamp(0, 1) - truth).square().mean((1, 2, 3)))
 
-    with model.inference(), reusing_memory(model.device):
+    with model.inference(), reusing_memory(model.device), cpu_loops(len(footage) >= LOOPS_FROM_FRAMES):
         for prefix, stride in {"": config.stride, "far_": 2 * config.stride}.items():
             for frames in every_triplet(footage, stride, config.surprise):
                 x0, x1, x2 = (frames := frames.to(model.device)).split(1, 1)

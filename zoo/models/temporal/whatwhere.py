@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -34,7 +34,7 @@ SCORED_CLIPS = 1024
 class WhatWhereConfig(CoderConfig):
     """`atoms` counts the simple cells, and `alpha` weighs their penalty."""
 
-    cells: int = 32  # complex ones
+    cells: int = 48  # complex ones
     beta: float = 1.0  # the weight of their penalty
     frames: int = 4  # of a clip
     speed: int = 2  # the most pixels that its window moves along an axis, from frame to frame
@@ -71,8 +71,9 @@ class WhatWhere(PatchCoder):
         "shift_where": "The same for the where",
         "shift_where_magnitude": "The same for the where without its signs",
         "shift_shuffled_what": "The same for a what whose cells read shuffled filters",
-        "oriented_cells": "Cells whose four strongest filters are Gabors within 22.5 degrees of each other (%)",
-        "orientation_difference": "Difference in orientation among a cell's strongest filters (degrees)",
+        "oriented_cells": "Cells whose four strongest filters differ by under 22.5 degrees on average (%)",
+        "worst_cell": "That difference in the worst cell (degrees; chance is 45)",
+        "orientation_difference": "That difference over all cells, among the filters that fit a Gabor",
         "orientation_shuffled": "The same, with the filters shuffled",
         "order_p": "p-value of that order, by 999 shuffles",
         "position_difference": "Difference in position among them (pixels)",
@@ -85,11 +86,18 @@ class WhatWhere(PatchCoder):
     def __init__(self, config: WhatWhereConfig) -> None:
         super().__init__(config)
         self.dictionary = random_atoms(config.atoms, config.components)
-        self.A = nn.Parameter(unit_rows(torch.rand(config.cells, config.atoms) ** 4))  # a row for each complex cell
+        # Each cell starts with its own share of the random filters. Cells that start alike stay alike.
+        own = torch.arange(config.atoms) * config.cells // config.atoms == torch.arange(config.cells)[:, None]
+        self.log_A = nn.Parameter(torch.where(own, 0, -3.0))
         self.W = nn.Parameter(0.5 * self.dictionary.detach().clone())
         self.log_theta = nn.Parameter(torch.full((config.atoms,), -1.5))
         self.G = nn.Parameter(torch.ones(config.atoms))
         self.V, self.bias = nn.Parameter(self.A.detach().square()), nn.Parameter(torch.zeros(config.cells))
+
+    @property
+    def A(self) -> Tensor:
+        """A unit row for each complex cell."""
+        return along_unit(self.log_A.exp())
 
     def encode(self, y: Tensor) -> Tensor:
         """The simple cells' responses `u = shrink(W y)`, from which both codes are guessed."""
@@ -118,7 +126,8 @@ class WhatWhere(PatchCoder):
         return self.combine(self.features(z), self.where(z)[:, None])[:, 0]
 
     def gates(self, h: Tensor) -> Tensor:
-        return (h @ along_unit(self.A) + LEAST_GATE)[:, None]
+        """c, as (N, 1, atoms)."""
+        return (h @ self.A + LEAST_GATE)[:, None]
 
     def infer(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """h and s for whitened clips (N, frames, components), by turns in `u = c * s` and h.
@@ -126,16 +135,16 @@ class WhatWhere(PatchCoder):
         In those terms the penalty on s is `alpha |u| / c`. So u takes a proximal step with momentum, and h the
         multiplicative step that minimises a bound on its part of E.
         """
-        alpha, beta, D, A = self.config.alpha, self.config.beta, self.dictionary, along_unit(self.A)
+        alpha, beta, D, A = self.config.alpha, self.config.beta, self.dictionary, self.A
         L = lipschitz(D)
         drive, coupling = y @ D.T / L, torch.eye(len(D), device=D.device) - D @ D.T / L
         u = ahead = self.encode(y)
         h = self.what(u) + 1  # a gate that starts shut would stay shut
         for done in range(self.config.rounds):
-            c, before = self.gates(h), u
-            u = shrink(drive + ahead @ coupling, alpha / L / c)
+            c, before = h @ A + LEAST_GATE, u
+            u = shrink(drive + ahead @ coupling, alpha / L / c[:, None])
             ahead = u + done / (done + 3) * (u - before)
-            h = h * (alpha / beta * (u.abs().sum(1) / c[:, 0] ** 2) @ A.T).sqrt() + 1e-6
+            h = h * (alpha / beta * (u.abs().sum(1) / c**2) @ A.T).sqrt() + 1e-6
         return h, u / self.gates(h)
 
     def training_batch(self, y: Tensor) -> dict[str, Tensor]:
@@ -155,7 +164,6 @@ class WhatWhere(PatchCoder):
 
     def after_step(self) -> None:
         unit_rows(self.dictionary)
-        unit_rows(self.A.clamp_(min=0))
         self.V.clamp_(min=0)
 
     def whiten(self, pixels: Tensor) -> Tensor:
@@ -181,8 +189,9 @@ class WhatWhere(PatchCoder):
         results = {f"shift_{name}": sum(curve[1:]) / len(curve[1:]) for name, curve in self.curves(photos).items()}
         gabors, tied = fit_gabors(self.filters()), self.tied()
         angles, members = gabors.orientation[tied], F.one_hot(tied, self.config.atoms).sum(1).float()
-        spread = angle_between(angles[:, None], angles[:, :, None], torch.pi).rad2deg().amax((1, 2))
-        results["oriented_cells"] = 100 * (gabors.good[tied].all(1) & (spread < ALIGNED_DEGREES)).float().mean().item()
+        spreads = angle_between(angles[:, None], angles[:, :, None], torch.pi).rad2deg().sum((1, 2)) / (TIED**2 - TIED)
+        results["oriented_cells"] = 100 * (spreads < ALIGNED_DEGREES).float().mean().item()
+        results["worst_cell"] = spreads.max().item()
         results["gabor"] = 100 * gabors.good.float().mean().item()
         results |= topography(gabors, gabors.good, Layout("groups", (members.T @ members).clamp(max=1).triu(1), tied))
         crops = photos.crops(SCORED_CLIPS, self.config.reach, seeded()).to(self.device)
@@ -198,7 +207,7 @@ class WhatWhere(PatchCoder):
         return complex_cells(self, photos)
 
 
-def drifting(crops: Tensor, config: Any, generator: torch.Generator | None = None) -> Tensor:
+def drifting(crops: Tensor, config: WhatWhereConfig, generator: torch.Generator | None = None) -> Tensor:
     """Clips (N, frames, size, size) from crops (N, reach, reach): a window that moves at a random, steady velocity."""
     size, side = config.patch_size, 2 * config.speed + 1
     draw = torch.randint(side**2 - 1, (len(crops), 1), generator=generator)
