@@ -21,6 +21,7 @@ MOST_ROWS = 10
 MOST_COLUMNS = 100
 SHOWN_SIDE = 64  # of an input before it is enlarged, and of a sample in the animation
 FADE_FRAMES = 5
+SHOWN_COLOURS = 128  # in a panel, for a far smaller file
 
 
 def tiled(images: Tensor) -> Tensor:
@@ -41,7 +42,7 @@ def class_rows(model: LAPGAN, columns: int, seed: int | None) -> Tensor:
 def samples(model: LAPGAN) -> Figure:
     """The first samples of seed 0: by class, level by level, and enlarged past the training size."""
     labels, sizes, is_pyramid = row_labels(model), model.config.sizes, len(model.levels) > 1
-    panels = {"samples": class_rows(model, 8, seed=0)}
+    panels = {"samples": class_rows(model, 6, seed=0)}
     if is_pyramid:
         with model.inference():
             levels = model.grow(model.noises(len(labels), 1, seeded_by(0)), model.one_hot(labels))
@@ -57,7 +58,7 @@ def samples(model: LAPGAN) -> Figure:
     figure = Figure(figsize=(sum(widths) * inches + 1.2, 0.47 * len(labels) + 0.4), layout="constrained")
     axes = figure.subplots(1, len(pictures), width_ratios=widths, squeeze=False)[0]
     for axis, (title, picture) in zip(axes, pictures.items(), strict=True):
-        _show(axis, as_picture(picture), title)
+        _show(axis, as_picture(picture).quantize(SHOWN_COLOURS, Image.Quantize.MEDIANCUT, 2).convert("RGB"), title)
     names = [legible(name, number) for number, name in enumerate(model.config.labels[:MOST_ROWS])]
     axes[0].set_yticks([(row + 0.5) * (sizes[-1] + 1) for row in range(len(names))], names, parse_math=False)
     return figure

@@ -69,7 +69,12 @@ PYRAMID = Recipe(
     ),
     dataset=CIFAR10,
     fit=fit_pyramid,
-    limits=(LOSSY_COPY,),
+    limits=(
+        "Most samples are not recognisable objects. They have their class's colours, layout and textures, which is "
+        "enough for a small ConvNet, and seldom for the DINOv2 probe. Training took minutes on one core.",
+        "The detail that it adds to a photo is invented, and was learnt at 32 pixels.",
+        LOSSY_COPY,
+    ),
     tiny=TINY | {"sizes": [4, 7], "widths": [4, 4], "shares": [1, 1]},
 )
 
@@ -77,6 +82,6 @@ SINGLE = replace(
     PYRAMID,
     name="gan-cifar10",
     config=replace(PYRAMID.config, sizes=(32,), widths=(32,)),
-    training=replace(PYRAMID.training, steps=7500, shares=(1.0,)),
+    training=replace(PYRAMID.training, steps=8400, shares=(1.0,)),
     tiny=TINY | {"sizes": [10], "widths": [4]},
 )
