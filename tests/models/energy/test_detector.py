@@ -107,6 +107,8 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("a,b\n1,nan\n", "finite"),
         ("a,b\nNA,NA\n1,2\n", "line 2, column 1"),
         ("a,b\n", "no row"),
+        ("#N/A,2\n1,2\n", "line 1, column 1"),
+        ("0,5;1.234\n", "'1.234'"),
     ],
 )
 def test_doubtful_tables_are_refused(text, message, tmp_path):

@@ -33,14 +33,17 @@ class SigmoidEncoder(nn.Module):
         self.log_G, self.log_k, self.b = (nn.Parameter(torch.zeros(units)) for _ in range(3))
 
     def start(self, dictionary: Tensor, alpha: float) -> None:
-        """Each cap reaches about as far as the next atom."""
+        """Each cap reaches about halfway to the next atom."""
         gaps = (1 - dictionary @ dictionary.T).fill_diagonal_(1).amin(1)
         self.W.copy_(dictionary)
-        self.log_k.fill_(-(4 * gaps.mean()).clamp(min=1e-5).log())
+        self.log_k.fill_(-gaps.mean().clamp(min=1e-5).log())
         self.log_G.fill_(math.log(1 - alpha))
 
+    def log_code(self, u: Tensor) -> Tensor:
+        return self.log_G + F.logsigmoid(self.log_k.exp() * (u @ along_unit(self.W).T - 1) + self.b)
+
     def forward(self, u: Tensor) -> Tensor:
-        return self.log_G.exp() * (self.log_k.exp() * (u @ along_unit(self.W).T - 1) + self.b).sigmoid()
+        return self.log_code(u).exp()
 
 
 class SparseCoder(nn.Module):
@@ -58,9 +61,12 @@ class SparseCoder(nn.Module):
 
     @torch.no_grad()
     def start_from(self, y: Tensor) -> None:
-        """Atoms begin at data, since one that no point uses would never move."""
-        rows = torch.randperm(max(len(y), len(self.dictionary)))[: len(self.dictionary)] % len(y)
-        self.dictionary.copy_(lift(y[rows]))
+        """Atoms begin spread over the data, since one that no point uses would never move."""
+        from sklearn.cluster import kmeans_plusplus
+
+        units, seed = len(self.dictionary), int(torch.randint(2**31, ()))
+        sample = y[torch.randperm(max(len(y), units))[: 100 * units] % len(y)]
+        self.dictionary.copy_(lift(sample[kmeans_plusplus(sample.numpy(force=True), units, random_state=seed)[1]]))
         if self.encoder:
             self.encoder.start(self.dictionary, self.alpha)
 
@@ -74,7 +80,8 @@ class SparseCoder(nn.Module):
     def forward(self, y: Tensor) -> Tensor:
         u = lift(y)
         if self.encoder:
-            return (u - along_unit(self.encoder(u) @ along_unit(self.dictionary))).square().sum(1)
+            z = self.encoder.log_code(u).softmax(1)  # its scale is undone anyway, and far off it would underflow
+            return (u - along_unit(z @ along_unit(self.dictionary))).square().sum(1)
         return self.energy(u, self.infer(u))
 
 

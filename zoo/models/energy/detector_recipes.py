@@ -92,6 +92,8 @@ def shape_energy(
 def fit_detector(recipe: Recipe, data: Any, run: Run, net: nn.Module | None = None) -> Fitted:
     no_data = isinstance(data, str) and not data
     rows, columns = read_vectors(spiral_points(SPIRAL_POINTS) if no_data else data, recipe.config.columns)
+    if recipe.config.columns and not columns:
+        raise ZooError("`columns` picks columns by name, and the data has no header")
     if len(rows) < LEAST_ROWS:
         raise ZooError(f"an energy needs at least {LEAST_ROWS} rows, got {len(rows)}")
     held, kept = np.split(rows[torch.randperm(len(rows)).numpy()], [round(recipe.feed.held_out * len(rows))])
@@ -133,8 +135,8 @@ def fit_spiral(recipe: Recipe, data: Source, run: Run) -> Fitted:
         steps = max(1, round(PANELS[name].effort * training.steps))
         shape_energy(detector, points, replace(training, steps=steps), run, name)
     protocol = (
-        f"Each energy learned from the same {len(points):,} points of a spiral with noise of deviation {NOISE}, in at "
-        f"most {training.steps:,} steps of {training.batch_size}, with seed {training.seed} (one run). The AUC is "
+        f"The energies learned from the same {len(points):,} points of a spiral with noise of deviation {NOISE}, each in "
+        f"a set multiple of {training.steps:,} steps of {training.batch_size}, with seed {training.seed} (one run). The AUC is "
         f"between {SCORED_POINTS:,} new points of the spiral and as many uniform ones in the square that is drawn."
     )
     return Fitted(model.eval(), protocol, True, "test", lambda trained: trained.evaluate())

@@ -14,7 +14,7 @@ from .reader import STRIDE, DigitReader
 from .seeded import seeded
 
 SHOWN = 10  # filters and samples, on a side
-SAMPLE_STRINGS = (("1258", 0.0), ("03478", 0.6), ("69036", 0.8))  # with the deviation of their noise
+SAMPLE_STRINGS = (("1258", 0.0), ("03478", 0.3), ("69034", 0.45))  # with the deviation of their noise
 
 
 def typeset(text: str, size: int = 60) -> Image.Image:
@@ -38,7 +38,7 @@ def machine_figure(model: RBM, inputs: Sequence[ImageInput]) -> Figure:
             "chains from the inputs",
         )
     else:
-        pictures, title = model.dream(SHOWN**2, None, seed=0), "samples, by annealing from noise"
+        pictures, title = model.dream(SHOWN**2, None, seed=0), "samples" + ", a label a column" * bool(machine.classes)
     right.imshow(model.sheet(pictures, SHOWN).point(lambda grey: grey // 32), cmap="gray", interpolation="nearest")
     right.set_title(title, fontsize=11)
     right.set_axis_off()
@@ -64,6 +64,7 @@ def reader_figure(model: DigitReader, inputs: Sequence[ImageInput]) -> Figure:
         above.imshow((8 * pixels[0, 0]).round().numpy(force=True), cmap="gray", aspect="auto", interpolation="nearest")
         above.set_title(title, fontsize=10, parse_math=False)
         extent = (0, STRIDE * marginals.shape[1], len(labels) - 0.5, -0.5)
+        above.set_xlabel("" if inputs else "written: {}, noise {}".format(*SAMPLE_STRINGS[column]), fontsize=9)
         below.imshow(marginals, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="nearest")
         below.set_yticks(**ticks)  # type: ignore[arg-type]
         below.set(xlabel="column", ylabel="" if column else "marginal of each digit")

@@ -90,8 +90,8 @@ def _coder(predictive: bool) -> Callable[[DetectorConfig], nn.Module]:
     return lambda c: SparseCoder(c.dimensions, c.units, c.penalty, predictive)
 
 
-def _langevin(c: DetectorConfig, steps: int) -> Langevin:
-    return Langevin(steps, c.resolution, FAR / 2)
+def _langevin(c: DetectorConfig, finer: int) -> Langevin:
+    return Langevin(3, c.resolution / finer, FAR / 2)
 
 
 def _on_bits(strategy: Strategy) -> Strategy:
@@ -100,7 +100,7 @@ def _on_bits(strategy: Strategy) -> Strategy:
 
 def _adversarial(c: DetectorConfig, y: Tensor) -> Strategy:
     latent = min(c.dimensions, c.width)
-    return Adversarial(smooth_net(latent, c.width, c.dimensions, 1.0), latent, (4 * c.resolution, FAR))
+    return Adversarial(smooth_net(latent, c.width, c.dimensions, 1.0), latent, (8 * c.resolution, 2 * FAR))
 
 
 METHODS = {
@@ -112,9 +112,9 @@ METHODS = {
     "likelihood": Method(
         2, "maximum likelihood", _net, lambda c, y: MaximumLikelihood.on_grid(c.dimensions, REACH, 32)
     ),
-    "cd": Method(3, "contrastive divergence", _net, lambda c, y: ContrastiveDivergence(_langevin(c, 3))),
+    "cd": Method(3, "contrastive divergence", _net, lambda c, y: ContrastiveDivergence(_langevin(c, 1))),
     "persistent_cd": Method(
-        3, "persistent CD", _net, lambda c, y: ContrastiveDivergence(_langevin(c, 2), y, restart=0.1)
+        3, "persistent CD", _net, lambda c, y: ContrastiveDivergence(_langevin(c, 4), y, restart=0.25)
     ),
     "ratio_matching": Method(3, "ratio matching", _net, lambda c, y: _on_bits(RatioMatching(4))),
     "nce": Method(3, "noise-contrastive", _net, lambda c, y: NoiseContrastive(spread=1.5, nu=2)),

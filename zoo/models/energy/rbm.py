@@ -31,7 +31,7 @@ from .seeded import seeded
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SAMPLING_SWEEPS, MOST_SAMPLES, FRAMES = 1000, 4096, 40
+SAMPLING_SWEEPS, MOST_SAMPLES, FRAMES = 500, 4096, 40
 
 
 @dataclass(frozen=True)
@@ -110,22 +110,25 @@ class RBM(Model):
             return soft_minimum(self(self.read(image).round()[None]), beta=1).item()
 
     def sample(self, count: int = 64, label: str | None = None, seed: int = 0) -> Image.Image:
-        """A sheet of samples, of any label or of one."""
+        """A sheet of samples, of each label in turn or of one."""
         if not 1 <= count <= MOST_SAMPLES:
             raise ZooError(f"count must be from 1 to {MOST_SAMPLES}, got {count}")
         return self.sheet(self.dream(count, label, seed), math.ceil(count**0.5))
 
     def dream(self, count: int, label: str | None, seed: int) -> Tensor:
-        """The pixels' probabilities at the end of chains that are annealed from noise."""
-        machine = self.machine
-        if label is not None:
-            if str(label) not in self.config.labels:
-                raise unknown("label", str(label), self.config.labels)
-            machine = machine.given(self.config.labels.index(str(label)))
+        """The pixels' probabilities at the end of chains annealed from noise, under one label or each in turn."""
+        labels = self.config.labels
+        if label is not None and str(label) not in labels:
+            raise unknown("label", str(label), labels)
+        wanted = range(min(count, len(labels))) if label is None else [labels.index(str(label))]
+        machines = [self.machine.given(number) for number in wanted] or [self.machine]
+        betas = torch.linspace(0, 1.25, min(SAMPLING_SWEEPS, self.config.annealing_steps) + 1).clamp(max=1)
         with seeded(seed, self.device), self.inference():
-            noise = machine.draw_visible(machine.base_bias.expand(count, -1))
-            betas = torch.linspace(0, 1.25, min(SAMPLING_SWEEPS, self.config.annealing_steps) + 1).clamp(max=1)
-            return machine.expected_bits(machine.anneal(noise, betas)[0])
+            columns = []
+            for machine in machines:
+                noise = machine.draw_visible(machine.base_bias.expand(-(-count // len(machines)), -1))
+                columns.append(machine.expected_bits(machine.anneal(noise, betas)[0]))
+        return torch.stack(columns, 1).flatten(0, 1)[:count]
 
     def wander(self, pixels: Tensor, frames: int) -> Tensor:
         """Each picture, and then its Gibbs chain at every twentieth sweep: (N * frames, pixels)."""

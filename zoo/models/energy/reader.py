@@ -74,23 +74,23 @@ class DigitReader(Model):
     summary = (
         "A conditional random field on a ConvNet, which reads a line of handwritten digits; where each digit lies is a "
         "latent variable. Its transitions are those of a synthetic Markov chain, and not of real numbers. The same "
-        "net trained with no transitions comes with it, for comparison and for strings that follow no such rule."
+        "net trained with no transitions comes with it, and by default reads any string that does not seem to follow "
+        "that chain."
     )
     task = "image-to-text"
     metrics: ClassVar = {
-        "string_error": "Wrong strings (%)",
-        "string_error_counted": "The same for the net alone, plus counted transitions (%)",
-        "string_error_alone": "The same for the net alone (%)",
-        "digit_error": "Digit error, by edit distance (%)",
-        "digit_error_counted": "The same with counted transitions (%)",
-        "digit_error_alone": "The same for the net alone (%)",
-        "clean_uniform_error": "Wrong strings with no noise and no rule (%)",
-        "clean_uniform_error_alone": "The same for the net alone (%)",
+        "string_error": "Wrong strings of the CRF (%)",
+        "string_error_counted": "Wrong strings of the net alone, plus counted transitions (%)",
+        "string_error_alone": "Wrong strings of the net alone (%)",
+        "string_error_default": "Wrong strings by default (%)",
+        "digit_error": "Digit error of the CRF, by edit distance (%)",
+        "digit_error_counted": "Digit error with counted transitions (%)",
+        "digit_error_alone": "Digit error of the net alone (%)",
+        "clean_uniform_error": "With no noise and no chain, wrong strings of the CRF (%)",
+        "clean_uniform_error_alone": "With no noise and no chain, those of the net alone (%)",
+        "clean_uniform_error_default": "With no noise and no chain, those by default (%)",
     }
-    usage = (
-        'print(model.predict("strip.png"))  # [{"label": "2015", "score": ...}]\n'
-        'print(model.predict("strip.png", transitions=False))  # with no beliefs about which digit follows which'
-    )
+    usage = 'print(model.predict("strip.png"))  # [{"label": "2015", "score": ...}]'
 
     def __init__(self, config: ReaderConfig) -> None:
         super().__init__(config)
@@ -121,16 +121,25 @@ class DigitReader(Model):
         counts = pairs.bincount(minlength=symbols**2).view(symbols, symbols) + 1
         self.counted.transitions.copy_((counts.sum(0) / counts.sum()).log() - (counts / counts.sum(1, True)).log())
 
-    def predict(self, image: ImageInput, transitions: bool = True) -> Any:  # type: ignore[override]
-        """The string in a picture of one line of digits, with its probability; for a list, one such for each."""
+    def follows_chain(self, alone: Strings) -> Tensor:
+        """Whether each picture is likelier under the counted transitions than under independent digits."""
+        return replace(alone, crf=self.counted).free_energy() < alone.free_energy()
+
+    def predict(self, image: ImageInput, transitions: bool | None = None) -> Any:  # type: ignore[override]
+        """The string in a picture of one line of digits, with its probability; for a list, one such for each.
+
+        By default the transitions are used only if the digits seem to follow the chain, since they mislead otherwise.
+        """
         if isinstance(image, list | tuple):
             return [self.predict(each, transitions) for each in image]
         with self.inference():
-            strings = self(self.read(image), transitions=transitions)
+            strings = self(pixels := self.read(image), transitions=bool(transitions))
+            if transitions is None and self.follows_chain(strings):
+                strings = self(pixels)
             best = strings.best()
             return [{"label": self.spell(best[0]), "score": min(1.0, (-nll(strings, best)).exp().item())}]
 
-    def predict_arguments(self, arguments: Sequence[str], transitions: bool = True) -> Iterator[tuple[str, Any]]:
+    def predict_arguments(self, arguments: Sequence[str], transitions: bool | None = None) -> Iterator[tuple[str, Any]]:
         return attempts(named_images(arguments), lambda path: self.predict(path, transitions))
 
     def read(self, image: ImageInput) -> Tensor:
@@ -148,18 +157,21 @@ class DigitReader(Model):
         noisy = self._errors(scribe, self.config)
         clean = self._errors(scribe, replace(self.config, noise=0, regularity=0))
         results = {f"{unit}_error{way}": errors[unit] for unit in ("string", "digit") for way, errors in noisy.items()}
-        return results | {f"clean_uniform_error{way}": clean[way]["string"] for way in ("", "_alone")}
+        results |= {f"clean_uniform_error{way}": errors["string"] for way, errors in clean.items()}
+        return {name: results[name] for name in self.metrics}
 
     def _errors(self, scribe: Scribe, task: Task) -> dict[str, dict[str, float]]:
         edits: dict[str, list[int]] = {"": [], "_counted": [], "_alone": []}
-        total, digits = self.config.scored_strings, 0
+        total, digits, follows = self.config.scored_strings, 0, []
         with seeded(0), self.inference():
             for done in range(0, total, SCORED_BATCH):
                 strips = scribe.strips(task, min(SCORED_BATCH, total - done))
                 inputs, truths = (strips["pixels"].to(self.device), strips["widths"].to(self.device)), strips["strings"]
                 alone, digits = self(*inputs, False), digits + int((truths != PADDING).sum())
+                follows += self.follows_chain(alone).tolist()
                 for way, strings in zip(edits, (self(*inputs), replace(alone, crf=self.counted), alone), strict=True):
                     edits[way] += map(edit_distance, _unpadded(strings.best()), _unpadded(truths))
+        edits["_default"] = [edits["" if chain else "_alone"][row] for row, chain in enumerate(follows)]
         return {
             way: {"string": 100 * sum(map(bool, each)) / total, "digit": 100 * sum(each) / digits}
             for way, each in edits.items()

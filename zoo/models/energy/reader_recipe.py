@@ -59,8 +59,8 @@ CRF_DIGITS = Recipe(
     dataset=MNIST.dataset,
     fit=fit_reader,
     limits=(
-        "Its transitions are those of the synthetic chain, in which a digit is mostly the one before plus 1 or 3. They "
-        "mislead it on other strings, such as telephone numbers: pass transitions=false for those.",
+        "Its transitions are those of the synthetic chain, in which a digit is mostly the one before plus 1 or 3. "
+        "Forced on other strings, such as telephone numbers, they mislead it.",
         "It reads one roughly level line of digits on plain paper. Signs, points, letters and ruled lines are "
         "dropped or taken for digits.",
         "It was measured on strips made of MNIST's digits, and not on photographs of real writing.",

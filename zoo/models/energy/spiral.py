@@ -25,7 +25,7 @@ SCORED_POINTS = 10_000
 
 class Panel(NamedTuple):
     config: DetectorConfig
-    effort: float  # its share of the recipe's steps
+    effort: float  # times the recipe's steps
     title: str
 
 
@@ -45,7 +45,7 @@ PANELS = {  # the first five are the talk's, at its sizes
     "ica": _panel("ica"),
     "likelihood": _panel("likelihood", 0.4),
     "cd": _panel("cd", 0.5),
-    "persistent_cd": _panel("persistent_cd", 0.8),
+    "persistent_cd": _panel("persistent_cd", 1.5, frequency=4),
     "ratio_matching": _panel("ratio_matching", 0.6),
     "nce": _panel("nce", 0.6),
     "mpf": _panel("mpf", 0.8),
@@ -56,9 +56,9 @@ PANELS = {  # the first five are the talk's, at its sizes
     "psd": _panel("psd", 0.2, "100", units=100),
     "sparse": _panel("sparse", 0.7, frequency=4),
     "contractive": _panel("contractive", 0.7),
-    "saturating": _panel("saturating", 0.7, frequency=4),
+    "saturating": _panel("saturating", 0.7, units=8, frequency=4),
     "adversarial": _panel("adversarial", 0.8),
-    "no_penalty": _panel("sparse", 0.7, frequency=4, alpha=0)._replace(title="the same AE, no penalty"),
+    "no_penalty": _panel("sparse", 0.7, frequency=4, alpha=0)._replace(title="sparse AE, no penalty"),
 }
 
 

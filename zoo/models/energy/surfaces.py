@@ -14,7 +14,7 @@ from .points import BOX, spiral_points
 from .seeded import seeded
 from .spiral import PANELS, Spiral
 
-GREYS, COLUMNS = 16, 6
+GREYS, COLUMNS = 12, 6
 Limits = tuple[float, float, float, float]
 
 
@@ -29,12 +29,14 @@ def plane(detector: Detector, limits: Limits, side: int) -> np.ndarray:
 
 def draw_surface(axis: Axes, detector: Detector, limits: Limits, side: int) -> None:
     """Shaded by rank, since the methods' energies have no common scale."""
-    ranks = rankdata(detector.energy(plane(detector, limits, side))).reshape(side, side) / (side * side + 1)
+    energies = detector.energy(plane(detector, limits, side)).reshape(side, side)
+    energies = np.minimum(energies, energies.max() - 1e-5 * np.ptp(energies))  # a plateau's rounding has no order
+    ranks = rankdata(energies).reshape(side, side) / (side * side + 1)
     axis.imshow(
         np.floor(GREYS * ranks**0.7), cmap="gray", origin="lower", extent=limits, aspect="auto", interpolation="nearest"
     )
     if detector.config.method == "denoising" and detector.config.dimensions == 2:
-        points = plane(detector, limits, 15)
+        points = plane(detector, limits, 12)
         with detector.inference():
             y = detector.standardise(torch.from_numpy(points).to(detector.device))
             moves = ((detector.net.reconstruct(y) - y) * detector.deviation).numpy(force=True)  # type: ignore[operator]
@@ -52,7 +54,7 @@ def spiral_figure(model: Spiral) -> Figure:
     for place, (name, detector) in enumerate(model.detectors.items(), 1):
         axis = figure.add_subplot(rows, columns, place, box_aspect=1, xticks=[], yticks=[])
         draw_surface(axis, detector, (-BOX, BOX, -BOX, BOX), 120)
-        axis.plot(*points.T, ".", color="orangered", markersize=1.5, markeredgewidth=0)
+        axis.plot(*points.T, ".", color="orangered", markersize=2.5, markeredgewidth=0)
         axis.set_title(f"{PANELS[name].title}\nAUC {results[name] / 100:.3f}", fontsize=9)
     return figure
 

@@ -5,8 +5,9 @@ import math
 import os
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +18,10 @@ from zoo.core.errors import ZooError
 from zoo.data.text import lines
 
 SNIFFED_LINES = 200
+_COMMENT = re.compile(r"#(?![A-Z]+[/!?])")  # and not a spreadsheet's #N/A
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}))(e[+-]?\d+)?", re.IGNORECASE)  # not 1,234
+_SWAP_MARKS = str.maketrans(",.", ".,")
 
 
 class Vectors(NamedTuple):
@@ -54,7 +57,8 @@ def _places(header: Sequence[str], columns: Sequence[str], name: str) -> list[in
     keys = [" ".join(title.casefold().split()) for title in header]
     wanted = [" ".join(title.casefold().split()) for title in columns] or [key for key in keys if key]
     places = {key: place for place, key in enumerate(keys)}
-    if odd := [key for key in wanted if key not in places or keys[places[key]] in keys[: places[key]]]:
+    counts = Counter(keys)
+    if odd := [key for key in wanted if counts[key] != 1]:
         raise ZooError(f"{name} must have one column named {odd[0]!r}, and has {', '.join(map(repr, header[:20]))}")
     return [places[key] for key in wanted]
 
@@ -86,7 +90,7 @@ def _read_table(path: str, columns: Sequence[str]) -> Vectors:
             raise ZooError(f"{path}, line {number}, has {len(cells)} values where the first row has {width}")
         for place in places:
             try:
-                value = float(cells[place].replace(",", ".") if decimal_comma else cells[place])
+                value = float(cells[place].translate(_SWAP_MARKS) if decimal_comma else cells[place])
             except ValueError:
                 value = math.nan
             if not math.isfinite(value):
@@ -99,7 +103,8 @@ def _read_table(path: str, columns: Sequence[str]) -> Vectors:
 
 
 def _cells(path: str) -> Iterator[tuple[int, list[str]]]:
-    rest = ((n, line.replace("\N{MINUS SIGN}", "-")) for n, line in lines(path) if line.strip() and line[0] != "#")
+    filled = ((number, line.replace("\N{MINUS SIGN}", "-")) for number, line in lines(path) if line.strip())
+    rest = dropwhile(lambda numbered: _COMMENT.match(numbered[1]), filled)
     start = list(islice(rest, SNIFFED_LINES))
     delimiter = next((mark for mark in "\t;|," if 2 * sum(mark in line for _, line in start) > len(start)), " ")
     for number, line in chain(start, rest):

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from zoo.core.errors import ZooError
 
-MOST_COUPLINGS = 2**28  # 1 GB, and as much again while they are made symmetric
+MOST_COUPLINGS = 2**28  # 1 GB, and twice that again while they are made symmetric
 VALUES_A_BATCH = 2**25
 TOLERANCE = 1e-3  # a critical point's gradient is within this of zero, in root mean square
 

@@ -27,7 +27,7 @@ HEAD_STARTS = (0, 1, 2, 4, 7, 11, 16, 25)  # steps of descent before a search fo
 class GlassConfig:
     degree: int = 3  # H, which stands for a net's depth
     sizes: tuple[int, ...] = (25, 50, 100, 200)
-    starts: int = 100  # at each size
+    starts: int = 64  # at each size
     saddle_size: int = 30
     saddle_starts: int = 200  # for each head start
 

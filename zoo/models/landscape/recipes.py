@@ -97,7 +97,7 @@ NET_MINIMA = Recipe(
     name="net-minima",
     config=NetsConfig(),
     feed=Split(),
-    training=Training(steps=1500, batch_size=200, learning_rate=0.02, ema=0, compile=False, mixed_precision=False),
+    training=Training(steps=1200, batch_size=200, learning_rate=0.02, ema=0, compile=False, mixed_precision=False),
     dataset=MNIST.dataset,
     fit=fit_nets,
     half_precision=False,
