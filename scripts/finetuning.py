@@ -22,7 +22,7 @@ import zoo
 from zoo.core.allocator import reusing_memory
 from zoo.data.augment import Augmentation
 from zoo.data.datasets import load_images
-from zoo.data.images import short_side, to_pixels
+from zoo.data.images import IMAGENET_MEAN, IMAGENET_STD, short_side, to_pixels
 from zoo.data.step import Step
 from zoo.data.tables import load_tables
 from zoo.models.swwae.tuning import HABITS, unlabeled_seen
@@ -95,7 +95,7 @@ def plain(root: Path, seed: int) -> float:
         RESNET, num_labels=len(train.names), ignore_mismatched_sizes=True
     )
     net.to(memory_format=torch.channels_last).train()
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    mean, std = torch.tensor([IMAGENET_MEAN, IMAGENET_STD]).view(2, 3, 1, 1)
     optimizer = torch.optim.AdamW(net.parameters(), PLAIN_RATE, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, PLAIN_RATE, total_steps=steps, pct_start=0.1)
     with reusing_memory(torch.device("cpu")):

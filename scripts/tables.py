@@ -7,7 +7,7 @@ The arguments name the pages; by default all.
 import csv
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -17,7 +17,7 @@ import msgspec
 
 from zoo.core import registry
 from zoo.core.cards import markdown
-from zoo.core.files import CONFIG
+from zoo.core.files import CONFIG, FIGURE
 from zoo.core.manifest import read_manifest
 from zoo.core.record import Measurement, figure
 
@@ -56,16 +56,39 @@ def benchmark_cases() -> dict[tuple[str, str, str], list[Row]]:
     return by_case(rows_of(BENCHMARK))
 
 
-def models_table() -> str:
-    rows = []
-    for name, folder in registry.bundled().items():
-        manifest, measured = read_manifest(folder / CONFIG), measurement(name)
-        (metric, value), *_ = measured.results.items()
-        title = registry.resolve("architecture", manifest.architecture).metrics[metric]
-        theirs = figure(measured.published.value) if measured.published and measured.published.metric == metric else ""
-        link = f"[`{name}`](checkpoints/{name}/README.md)"
-        rows.append([link, manifest.record.dataset.name, title, figure(value), theirs])
-    return markdown(["model", "data", "result on the test split", "ours", "published"], rows)
+def family_of(recipe: str) -> str:
+    return registry.entries("recipe")[recipe].split(".")[2]
+
+
+def headline(name: str) -> list[str]:
+    """The title of a recipe's first result, its value, and the published one."""
+    measured = measurement(name)
+    (metric, value), *_ = measured.results.items()
+    if name in registry.bundled():
+        kinds = [read_manifest(registry.bundled()[name] / CONFIG).architecture]
+    else:
+        kinds = [kind for kind, place in registry.entries("architecture").items() if f".{family_of(name)}." in place]
+    titles = (registry.resolve("architecture", kind).metrics for kind in kinds)
+    theirs = figure(measured.published.value) if measured.published and measured.published.metric == metric else ""
+    return [next(title[metric] for title in titles if metric in title), figure(value), theirs]
+
+
+def models_table(names: list[str]) -> str:
+    rows = [[f"[`{name}`](checkpoints/{name}/README.md)", *headline(name)] for name in names]
+    return markdown(["model", "result on the test split", "ours", "published"], rows)
+
+
+def gallery_table(family: str) -> str:
+    """The bundled models, then the recipes whose result is kept."""
+    recipes, rows = [name for name in registry.entries("recipe") if family_of(name) == family], []
+    for name in sorted(recipes, key=lambda name: name not in registry.bundled()):
+        picture, page = f"results/{name}.png", f"results/{name}.json"
+        if name in registry.bundled():
+            picture, page = f"../checkpoints/{name}/{FIGURE}", f"../checkpoints/{name}/README.md"
+        if (ROOT / "docs" / page).exists():
+            link = f"[`{name}`]({page}){'' if name in registry.bundled() else ', no weights'}"
+            rows.append([f'<img src="{picture}" width="300" alt="The figure of {name}">', link, *headline(name)])
+    return markdown(["", "model", "result", "ours", "published"], rows)
 
 
 def measurement(name: str) -> Measurement:
@@ -149,12 +172,15 @@ def finetuning_table() -> str:
 
 def table(title: str) -> str:
     kind, *names = title.split()
-    if kind == "results":
-        return results_table(names)
-    if kind == "few-labels":
-        return few_labels_table(*names)
-    named = {"models": models_table, "finetuning": finetuning_table, "times": times_table}
-    return named.get(title, lambda: benchmark_table(title))()
+    renderers: dict[str, Callable[[], str]] = {
+        "results": lambda: results_table(names),
+        "models": lambda: models_table(names),
+        "gallery": lambda: gallery_table(*names),
+        "few-labels": lambda: few_labels_table(*names),
+        "finetuning": finetuning_table,
+        "times": times_table,
+    }
+    return renderers[kind]() if kind in renderers else benchmark_table(title)
 
 
 def rendered(page: Path) -> str:

@@ -11,6 +11,7 @@ from zoo.data.images import SAMPLES
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = ["cli", "models", "training", "data", "core"]
+FAMILIES = ["swwae", "sparse", "gan", "energy", "invariant", "landscape", "memory", "language", "pose", "temporal"]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if b"```python" in page.read_bytes()], ids=lambda p: p.name)
@@ -28,6 +29,12 @@ def test_the_tables_are_rendered_from_the_records():
         assert page.read_text(encoding="utf-8") == rendered(page), "run scripts/tables.py"
 
 
+def test_links_and_pictures_lead_somewhere():
+    for page in PAGES:
+        targets = re.findall(r'(?:\]\(|src=")(?!http)([\w./-]+)(?:#[\w-]+)?[)"]', page.read_text(encoding="utf-8"))
+        assert [target for target in targets if not (page.parent / target).exists()] == [], page
+
+
 def imports(folder):
     for path in folder.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
@@ -41,4 +48,7 @@ def test_imports_point_one_way():
     for depth, layer in enumerate(LAYERS):
         above = tuple(f"zoo.{name}" for name in LAYERS[:depth])
         assert [name for name in imports(ROOT / "zoo" / layer) if name.startswith(above)] == []
+    for place, family in enumerate(FAMILIES, 1):
+        later = tuple(f"zoo.models.{name}" for name in FAMILIES[place:])
+        assert [name for name in imports(ROOT / "zoo" / "models" / family) if name.startswith(later)] == []
     assert "zoo" not in {name.split(".")[0] for name in imports(ROOT / "kernels")}

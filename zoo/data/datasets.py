@@ -18,17 +18,11 @@ from .folders import image_files, visible
 from .images import SUFFIXES, ImageInput, read_batches, read_image, read_whole, short_side
 from .official import holds_official, official_split
 from .store import NO_LABEL, Images
-from .tables import holds_tables, load_tables
+from .tables import SPLITS, encoded_images, holds_tables, image_table
 
 log = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str]
-SPLITS = {
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "val"),
-    "test": ("test", "testing"),
-    "unlabeled": ("unlabeled", "unlabelled"),
-}
 
 
 def locate(data: Source | None, dataset: Dataset | None) -> Source:
@@ -146,19 +140,15 @@ def _from_folders(root: Path, split: str, with_labels: bool) -> Found | None:
 
 
 def _from_table(source: Source, split: str, with_labels: bool) -> Found | None:
-    tables = load_tables(source)
+    if (table := image_table(source, split)) is None:
+        return None
     import datasets
 
-    table = next((tables[name] for name in SPLITS[split] if name in tables), None)
-    if table is None:
-        return None
-    column = next((name for name, kind in table.features.items() if isinstance(kind, datasets.Image)), None)
-    if column is None or (with_labels and "label" not in table.features):
-        raise ZooError(f"{source} needs a column of images and one named label, but has {table.column_names}")
-    cells = table.cast_column(column, datasets.Image(decode=False)).select_columns(column).iter(256)
-    sources = (cell["bytes"] or cell["path"] for rows in cells for cell in rows[column])
+    sources = encoded_images(table)
     if not with_labels:
         return sources, [NO_LABEL] * len(table), ()
+    if "label" not in table.features:
+        raise ZooError(f"{source} needs a column of images and one named label, but has {table.column_names}")
     values = table.data.column("label").to_pylist()
     if isinstance(kind := table.features["label"], datasets.ClassLabel):
         numbers, names = {i: i for i in range(kind.num_classes)}, kind.names

@@ -2,13 +2,14 @@
 
 import io
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 SAMPLES = Path(__file__).with_name("samples")
 FAINTEST_INK = 0.1  # from the paper's shade; a blank page's grain is not stretched to white
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MOST_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm"}
@@ -33,7 +35,7 @@ def read_image(source: ImageInput, size: int, channels: int = 3) -> np.ndarray:
 
     It is turned upright, laid over white, and its central square is scaled to `size`.
     """
-    with _faults_of(source):
+    with faults_of(source):
         image = _as_seen(_open(source, size), channels)
         side = min(image.size)
         left, top = (image.width - side) / 2, (image.height - side) / 2
@@ -43,13 +45,13 @@ def read_image(source: ImageInput, size: int, channels: int = 3) -> np.ndarray:
 
 def read_whole(source: ImageInput, channels: int | None = None) -> np.ndarray:
     """As `read_image`, but neither cropped nor scaled. With no `channels`, a grey file has one."""
-    with _faults_of(source):
+    with faults_of(source):
         return np.atleast_3d(np.array(_as_seen(_open(source, None), channels)))
 
 
 def short_side(source: ImageInput, enough: int) -> int:
     """An image's shorter side, or `enough` if it is longer."""
-    with _faults_of(source):
+    with faults_of(source):
         return min(*_open(source, enough).size, enough)
 
 
@@ -64,6 +66,21 @@ def read_batches(
             # Only files go to the threads: one PIL image, listed twice, cannot be loaded by two.
             files = all(isinstance(image, str | os.PathLike | bytes) for image in batch)
             yield list(readers.map(tried, batch) if files else map(tried, batch))
+
+
+def one_or_several(images: Any, answers: Callable[[Iterable[Any]], Iterable[Any]], single_axes: int = 3) -> Any:
+    """The answer to an image, or a list for several, where one that fails gives a warning and an empty list."""
+    several = isinstance(images, Iterable) and not isinstance(images, str | bytes)
+    if isinstance(images, np.ndarray | Tensor):
+        several = images.ndim > single_axes
+    results = []
+    for number, result in enumerate(answers(images if several else [images])):
+        if isinstance(result, ZooError):
+            if not several:
+                raise result
+            warnings.warn(f"image {number}: {result}", stacklevel=3)
+        results.append([] if isinstance(result, ZooError) else result)
+    return results if several else results[0]
 
 
 def to_pixels(images: Tensor) -> Tensor:
@@ -81,7 +98,7 @@ def as_ink(pixels: Tensor) -> Tensor:
 
 
 @contextmanager
-def _faults_of(source: ImageInput) -> Iterator[None]:
+def faults_of(source: ImageInput) -> Iterator[None]:
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
     try:
         yield

@@ -8,9 +8,7 @@ from torch import Tensor
 
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
-from zoo.core.results import attempts  # noqa: F401
 from zoo.data.datasets import locate
-from zoo.data.folders import shown_images  # noqa: F401
 from zoo.data.images import ImageInput, read_whole
 
 from .photos import Photos, scored_photos

@@ -19,7 +19,7 @@ from zoo.core.record import Record
 from zoo.core.results import TOP, Ranking, check_top, ranking
 from zoo.data.datasets import load_images, locate
 from zoo.data.folders import named_images
-from zoo.data.images import ImageInput, read_batches, read_image, to_pixels
+from zoo.data.images import ImageInput, one_or_several, read_batches, read_image, to_pixels
 from zoo.data.store import NO_LABEL, Images
 from zoo_kernels import cpu_loops
 
@@ -42,18 +42,7 @@ class ImageClassifier(Model):
         that cannot be read gives a warning and an empty list.
         """
         check_top(top)
-        several = isinstance(images, Iterable) and not isinstance(images, str | bytes)
-        if isinstance(images, np.ndarray | Tensor):
-            several = images.ndim == 4
-        sources: Any = images if several else [images]
-        rankings = []
-        for number, result in enumerate(self._rank(sources, top)):
-            if isinstance(result, ZooError):
-                if not several:
-                    raise result
-                warnings.warn(f"image {number}: {result}", stacklevel=2)
-            rankings.append([] if isinstance(result, ZooError) else result)
-        return rankings if several else rankings[0]
+        return one_or_several(images, lambda sources: self._rank(sources, top))
 
     def predict_arguments(self, arguments: Sequence[str]) -> Iterator[tuple[str, Ranking | ZooError]]:
         files = named_images(arguments)

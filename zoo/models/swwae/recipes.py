@@ -63,7 +63,7 @@ STL10_FOLD = replace(
 )
 
 FEW_LABELS = (
-    "The talk's loss is the same less the consistency term, which gives most of the gain: the page on SWWAE has both. "
+    "It had no consistency term, augmentation or batch norm. "
     "Our settings were chosen with 2,000 more labelled images, held out of the training split."
 )
 TINY_DIGITS = {"architecture": "(8)3c-2p-(8)3c-10fc", "image_size": 12, "batch_size": 4, "labeled": 6}
@@ -95,6 +95,7 @@ MNIST = Recipe(
     fit=fit_classifier,
     limits=(
         "It reads one digit, which should be central and span about two thirds of the picture, as in MNIST.",
+        "It misreads forms that are rare in MNIST, such as the figure's 1 with a foot.",
         "Ink and paper may have any shades, but the paper must be evenly lit and cover most of the picture.",
         "It gives a digit to any picture, and its scores are overconfident.",
     ),

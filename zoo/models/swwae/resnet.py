@@ -16,6 +16,7 @@ from zoo.core.checkpoint import read_weights
 from zoo.core.errors import ZooError
 from zoo.core.files import CONFIG, WEIGHTS
 from zoo.core.settings import build, names
+from zoo.data.images import IMAGENET_MEAN, IMAGENET_STD
 from zoo_kernels import phase_pool, phase_unpool
 
 from .autoencoder import Encoding, WhatWhereAutoencoder, Where
@@ -115,7 +116,7 @@ def from_transformers(folder: Path) -> ResNetSWWAE:
             theirs |= json.loads(path.read_bytes())
     except (ValueError, TypeError, StrictDataclassError) as error:
         raise ZooError(f"cannot read the settings in {folder}: {error}") from None
-    mean, std = theirs.get("image_mean", (0.485, 0.456, 0.406)), theirs.get("image_std", (0.229, 0.224, 0.225))
+    mean, std = theirs.get("image_mean", IMAGENET_MEAN), theirs.get("image_std", IMAGENET_STD)
     shape = {key: theirs[key] for key in names(ResNetShape)}
     config = build(ResNetConfig, {"labels": [""], "image_size": IMAGE_SIZE, "mean": mean, "std": std, "resnet": shape})
 
