@@ -88,6 +88,7 @@ def test_the_frechet_distance_holds_with_fewer_rows_than_features():
     assert scoring.frechet_distance(a, a + 2) == pytest.approx(30 * 4)
 
 
+@pytest.mark.slow
 def test_it_learns_what_each_class_looks_like(colours):
     settings = recipes.PYRAMID.tiny | {"steps": 120, "shares": [1, 0.05], "learning_rate": 0.02, "batch_size": 16}
     model = zoo.train("lapgan-cifar10", colours, **settings)

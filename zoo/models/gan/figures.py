@@ -20,8 +20,8 @@ from .pyramid import size_of, up
 MOST_ROWS = 10
 MOST_COLUMNS = 100
 SHOWN_SIDE = 64  # of an input before it is enlarged, and of a sample in the animation
-FADE_FRAMES = 5
-SHOWN_COLOURS = 128  # in a panel, for a far smaller file
+FADE_FRAMES = 3
+SHOWN_COLOURS = 256  # in a panel, for a far smaller file
 
 
 def tiled(images: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ def samples(model: LAPGAN) -> Figure:
     figure = Figure(figsize=(sum(widths) * inches + 1.2, 0.47 * len(labels) + 0.4), layout="constrained")
     axes = figure.subplots(1, len(pictures), width_ratios=widths, squeeze=False)[0]
     for axis, (title, picture) in zip(axes, pictures.items(), strict=True):
-        _show(axis, as_picture(picture).quantize(SHOWN_COLOURS, Image.Quantize.MEDIANCUT, 2).convert("RGB"), title)
+        _show(axis, as_picture(picture).quantize(SHOWN_COLOURS, Image.Quantize.FASTOCTREE).convert("RGB"), title)
     names = [legible(name, number) for number, name in enumerate(model.config.labels[:MOST_ROWS])]
     axes[0].set_yticks([(row + 0.5) * (sizes[-1] + 1) for row in range(len(names))], names, parse_math=False)
     return figure
@@ -79,10 +79,10 @@ def enlargements(model: LAPGAN, inputs: Sequence[ImageInput]) -> Figure:
 
 def growing(model: LAPGAN) -> list[Image.Image]:
     """A grid of samples, with each level fading in."""
-    labels = row_labels(model).repeat_interleave(6)
+    labels = row_labels(model).repeat_interleave(4)
     with model.inference():
         levels = model.grow(model.noises(len(labels), generator=seeded_by(0)), model.one_hot(labels))
-    stills = [tiled(as_pixels(F.interpolate(x, SHOWN_SIDE)).unflatten(0, (-1, 6)).transpose(0, 1)) for x in levels]
+    stills = [tiled(as_pixels(F.interpolate(x, SHOWN_SIDE)).unflatten(0, (-1, 4)).transpose(0, 1)) for x in levels]
     shares = (torch.arange(1, 2 * FADE_FRAMES + 1) / FADE_FRAMES).clamp(max=1).tolist()
     pairs = pairwise([torch.full_like(stills[0], 0.5), *stills])
     return [as_picture(before.lerp(after, share)) for before, after in pairs for share in shares]

@@ -26,8 +26,8 @@ ANIMATION_SIDE = 192
 
 
 def complex_cells(model: WhatWhere, photos: Photos) -> Figure:
-    figure = Figure(figsize=(9.5, 3.9), layout="constrained")
-    cells, curves = figure.subplots(1, 2, width_ratios=(2.2, 1))
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    cells, curves = figure.subplots(1, 2, width_ratios=(1, 1))
     by_pool(cells, model.filters().cpu()[model.tied().flatten()], TIED, f"each complex cell's {TIED} strongest filters")
     for name, curve in model.curves(photos).items():
         curves.plot(SHIFTS, curve, label=name.replace("_", " "))
@@ -64,7 +64,7 @@ def strips(model: Linearizer, inputs: Sequence[ImageInput]) -> Figure:
     panels = {"two frames, the prediction" + ", the truth" * len(truth): predictions, "interpolation": interpolations}
     height, width = x0.shape[2:]
     widths = [len(rows[0]) for rows in panels.values()] + [4] * isinstance(model.network, Shallow)
-    inches = (9.5 if len(widths) == 3 else 8) / sum(widths)
+    inches = 9.2 / sum(widths)
     figure = Figure(
         figsize=(inches * sum(widths) + 0.7, inches * len(predictions) * height / width + 0.5), layout="constrained"
     )

@@ -48,7 +48,7 @@ LIMITS = (
 
 COIL = Recipe(
     name="linearize-coil20",
-    config=LinearizerConfig(network="residual", depth=3, curvature=0.5, interpolation=0.5, stride=2),
+    config=LinearizerConfig(network="residual", depth=3, curvature=2.0, interpolation=0.5, stride=2),
     feed=Triplets(strides=(1, 2, 2, 3, 4)),
     training=Training(3000, batch_size=16, optimizer="muon", learning_rate=0.005, weight_decay=0.05, compile=False),
     dataset=COIL20,
@@ -62,7 +62,7 @@ COIL = Recipe(
 VIDEO = replace(
     COIL,
     name="linearize-davis",
-    config=replace(COIL.config, curvature=0.2, frame_side=96, square=False, stride=1),
+    config=replace(COIL.config, curvature=0.5, frame_side=96, square=False, stride=1),
     feed=Triplets(strides=(1,)),
     dataset=DAVIS,
     limits=(

@@ -41,9 +41,8 @@ def shown_clips(inputs: Sequence[ImageInput], stride: int, objects: bool) -> lis
         return [[as_image(frame) for frame in frames[:: min(stride, len(frames) // 2)][:3]]]
     if inputs:
         return [inputs]
-    photos = [
-        torch.tensor(read_image(SAMPLES / name, SIDE, 1)).movedim(2, 0) / 255 for name in ("cat.jpg", "coffee.jpg")
-    ]
+    names = ("cat.jpg", "coffee.jpg") if objects else ("coffee.jpg",)
+    photos = [torch.tensor(read_image(SAMPLES / name, SIDE, 1)).movedim(2, 0) / 255 for name in names]
     return [[as_picture((turning if objects else panning)(photo, step)) for step in range(3)] for photo in photos]
 
 

@@ -24,6 +24,7 @@ from zoo_kernels.sparse_encode import shrink
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+OPEN_ROUNDS = 6  # of inference, before h moves: a gate that has shut stays shut
 LEAST_GATE = 1e-4
 TIED = 4  # a cell's strongest filters, which are measured and drawn
 ALIGNED_DEGREES = 22.5  # half of chance
@@ -34,11 +35,11 @@ SCORED_CLIPS = 1024
 class WhatWhereConfig(CoderConfig):
     """`atoms` counts the simple cells, and `alpha` weighs their penalty."""
 
-    cells: int = 48  # complex ones
+    cells: int = 24  # complex ones
     beta: float = 1.0  # the weight of their penalty
     frames: int = 4  # of a clip
     speed: int = 2  # the most pixels that its window moves along an axis, from frame to frame
-    rounds: int = 20  # of inference
+    rounds: int = 24  # of inference
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,20 +89,20 @@ class WhatWhere(PatchCoder):
         self.dictionary = random_atoms(config.atoms, config.components)
         # Each cell starts with its own share of the random filters. Cells that start alike stay alike.
         own = torch.arange(config.atoms) * config.cells // config.atoms == torch.arange(config.cells)[:, None]
-        self.log_A = nn.Parameter(torch.where(own, 0, -3.0))
+        self.log_A = nn.Parameter(torch.where(own, 0, -5.0))
         self.W = nn.Parameter(0.5 * self.dictionary.detach().clone())
-        self.log_theta = nn.Parameter(torch.full((config.atoms,), -1.5))
+        self.log_threshold = nn.Parameter(torch.full((config.atoms,), -1.5))
         self.G = nn.Parameter(torch.ones(config.atoms))
-        self.V, self.bias = nn.Parameter(self.A.detach().square()), nn.Parameter(torch.zeros(config.cells))
+        self.V, self.bias = nn.Parameter(self.A.detach().clone()), nn.Parameter(torch.zeros(config.cells))
 
     @property
     def A(self) -> Tensor:
-        """A unit row for each complex cell."""
-        return along_unit(self.log_A.exp())
+        """A row for each complex cell, which sums to one. At unit length, cells would gain by gating every filter."""
+        return self.log_A.softmax(1)
 
     def encode(self, y: Tensor) -> Tensor:
         """The simple cells' responses `u = shrink(W y)`, from which both codes are guessed."""
-        return shrink(y @ self.W.T, self.log_theta.exp())
+        return shrink(y @ self.W.T, self.log_threshold.exp())
 
     def where(self, u: Tensor) -> Tensor:
         return self.G * u.asinh()
@@ -138,13 +139,14 @@ class WhatWhere(PatchCoder):
         alpha, beta, D, A = self.config.alpha, self.config.beta, self.dictionary, self.A
         L = lipschitz(D)
         drive, coupling = y @ D.T / L, torch.eye(len(D), device=D.device) - D @ D.T / L
-        u = ahead = self.encode(y)
-        h = self.what(u) + 1  # a gate that starts shut would stay shut
+        u = ahead = torch.zeros_like(drive)
+        h = y.new_full((len(y), len(A)), len(D) / len(A))  # every gate is about 1
         for done in range(self.config.rounds):
             c, before = h @ A + LEAST_GATE, u
             u = shrink(drive + ahead @ coupling, alpha / L / c[:, None])
             ahead = u + done / (done + 3) * (u - before)
-            h = h * (alpha / beta * (u.abs().sum(1) / c**2) @ A.T).sqrt() + 1e-6
+            if done >= OPEN_ROUNDS:
+                h = h * (alpha / beta * (u.abs().sum(1) / c**2) @ A.T).sqrt() + 1e-6
         return h, u / self.gates(h)
 
     def training_batch(self, y: Tensor) -> dict[str, Tensor]:
