@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from zoo.core.errors import ZooError
 from zoo.models.pose.detector import Detector, DetectorConfig, contrast_normalised
 from zoo.models.pose.feed import Views
-from zoo.models.pose.heatmaps import crops, gaussians, heat_loss, log_normalised, peaks, to_cells, to_points
+from zoo.models.pose.heatmaps import crops, gaussians, heat_loss, likeliest, log_normalised, peaks, to_cells, to_points
 from zoo.models.pose.layers import Unit
 from zoo.models.pose.network import PoseConfig, PoseNetwork
 from zoo.models.pose.skeleton import JOINTS, MIRRORED, pck, relative_errors
@@ -33,6 +33,12 @@ def test_a_cells_centre_is_the_middle_of_its_pixels():
 def test_the_peak_of_a_gaussian_is_its_centre_even_at_an_edge(x, y, sigma):
     centre = torch.tensor([[[x, y]]])
     assert_close(peaks(gaussians(centre, 6, 9, sigma).log()), centre, atol=1e-3, rtol=0)
+
+
+def test_the_likeliest_point_is_in_the_heavier_mode_and_not_the_taller():
+    maps = gaussians(torch.tensor([[[12.25, 8.0]]]), 17, 24, 1.5)
+    maps[0, 0, 2, 2] = 2
+    assert likeliest(log_normalised(maps.log()), 4, 4.0)[0, 0].tolist() == pytest.approx([50.5, 33.5], abs=0.01)
 
 
 @pytest.mark.parametrize("criterion", ["cross-entropy", "squared"])
@@ -130,10 +136,13 @@ def test_messages_are_scipys_convolutions(height, width, radius):
 
 def test_beliefs_are_the_product_of_the_messages():
     spatial, maps = SpatialModel(3, 2), log_normalised(torch.randn(1, 3, 5, 6))
-    torch.nn.init.normal_(spatial.weight), torch.nn.init.normal_(spatial.bias)
+    for weight in spatial.parameters():
+        torch.nn.init.normal_(weight)
+    alpha, rho = spatial.alpha.detach().numpy(), spatial.rho.detach().numpy()
     w, b, phi = (x.detach().numpy() for x in (F.softplus(spatial.weight), F.softplus(spatial.bias), maps[0].exp()))
     for a, belief in enumerate(spatial(maps)[0].exp().detach().numpy()):
-        expected = phi[a] * np.prod([convolve2d(phi[v], w[a, v], "same") + b[a, v] for v in range(3)], axis=0)
+        messages = [(convolve2d(phi[v], w[a, v], "same") + b[a, v]) ** rho[a, v] for v in range(3)]
+        expected = phi[a] ** alpha[a] * np.prod(messages, axis=0)
         assert belief == pytest.approx(expected / expected.sum(), abs=1e-5)
 
 
@@ -144,7 +153,7 @@ def test_a_prior_picks_the_candidate_that_lies_the_right_way_from_its_neighbour(
     spatial = SpatialModel(2, 4)
     spatial.start_from(cells)
     maps = torch.full((1, 2, 13, 13), -30.0)
-    maps[0, 0, 6, 6], maps[0, 1, 3, 7], maps[0, 1, 9, 5] = 0, -1, -0.5  # the stronger one is the mirror image
+    maps[0, 0, 6, 6], maps[0, 1, 3, 7], maps[0, 1, 9, 5] = 0, -0.75, -0.65  # the stronger one is the mirror image
     assert peaks(spatial(maps))[0, 1].round().tolist() == [7, 3]
 
 
@@ -155,8 +164,8 @@ def test_crops_are_slices():
 
 @pytest.mark.parametrize("banks", ["residual", "pyramid"])
 def test_a_mirrored_photo_gives_the_mirrored_pose(banks):
-    net = PoseNetwork(PoseConfig(**SMALL, banks=banks, radius=3, fine_maps=4, fine_side=5))
-    torch.nn.init.normal_(net.cascade.last), torch.nn.init.normal_(net.spatial.weight)
+    net = PoseNetwork(PoseConfig(**SMALL, banks=banks, radius=0, fine_maps=4, fine_side=5))
+    torch.nn.init.normal_(net.cascade.last)
     net(pixels := torch.rand(2, 3, 32, 48))
     plain, mirrored = (net.eval()(x).joints for x in (pixels, pixels.flip(3)))
     assert_close(mirrored[:, MIRRORED] * torch.tensor([-1, 1]) + torch.tensor([47, 0]), plain, atol=0.02, rtol=0)

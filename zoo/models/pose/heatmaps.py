@@ -68,6 +68,13 @@ def peaks(log_maps: Tensor) -> Tensor:
     return fitted.clamp(top - 0.5, top + 0.5)
 
 
+def likeliest(log_maps: Tensor, stride: int, blur: float) -> Tensor:
+    """The points with the most probability round them: the peaks of the maps, under a Gaussian of `blur` pixels."""
+    steps = (torch.arange(side, device=log_maps.device) * stride / blur for side in log_maps.shape[2:])
+    down, across = (torch.exp(-((x - x[:, None]) ** 2) / 2) for x in steps)
+    return to_points(peaks((down @ log_maps.exp() @ across).clamp(min=1e-30).log()), stride)
+
+
 def mass_near(log_maps: Tensor, cells: Tensor, radius: float) -> Tensor:
     """The probability (N, J) within about `radius` cells of each of `cells`."""
     height, width = log_maps.shape[2:]

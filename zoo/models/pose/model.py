@@ -16,8 +16,8 @@ from zoo.data.datasets import locate
 from zoo.data.images import ImageInput, read_whole, to_pixels
 
 from .detector import STRIDE
-from .heatmaps import peaks, to_points
-from .network import Estimate, PoseConfig, PoseNetwork
+from .heatmaps import likeliest
+from .network import BLUR, Estimate, PoseConfig, PoseNetwork
 from .people import People, load_people, stored_side
 from .predicting import PictureModel
 from .search import find_person
@@ -42,6 +42,8 @@ class Pose(PictureModel):
         "pck_no_cascade": "Without the cascade (%)",
         "pck_detector": "Without the spatial model either (%)",
         "pck_mean_pose": "The mean pose (%)",
+        "pck_tight": "PCK@0.1 (%)",
+        "pck_tight_no_cascade": "PCK@0.1 without the cascade (%)",
         **{f"pck_{pair}": f"{pair.capitalize()} (%)" for pair in PAIRS},
     }
     usage = (
@@ -89,8 +91,10 @@ class Pose(PictureModel):
 
     def score(self, people: People) -> dict[str, float]:
         errors = self.errors(people)
-        by_pair = {f"pck_{pair}": errors["pck"][:, joints] for pair, joints in PAIRS.items()}
-        return {name: pck(x) for name, x in (errors | by_pair).items() if not x.isnan().all()}
+        tight = {"pck_tight": pck(errors["pck"], 0.1), "pck_tight_no_cascade": pck(errors["pck_no_cascade"], 0.1)}
+        pairs = {f"pck_{pair}": errors["pck"][:, joints] for pair, joints in PAIRS.items()}
+        by_pair = {name: pck(x) for name, x in pairs.items() if not x.isnan().all()}
+        return {name: pck(x) for name, x in errors.items()} | tight | by_pair
 
     def pck(self, people: People) -> float:
         return pck(self.errors(people)["pck"])
@@ -123,5 +127,5 @@ def poses_in(pictures: Tensor, net: PoseNetwork) -> list[Tensor]:
     """The joints in square uint8 pictures: after the cascade, the spatial model and the detector."""
     window = middle_window(pixels := to_pixels(pictures), net.config.size)
     found = net(cut(pixels, window[:, None], net.config.size)[:, 0])
-    earlier = (to_points(peaks(maps), STRIDE) for maps in (found.believed, found.detected))
+    earlier = (likeliest(maps, STRIDE, BLUR) for maps in (found.believed, found.detected))
     return [to_picture(joints, window) for joints in (found.joints, *earlier)]

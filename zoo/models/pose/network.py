@@ -12,10 +12,11 @@ from zoo.core.settings import check_range
 
 from .cascade import FINE_STRIDE, Cascade
 from .detector import STRIDE, Detector, DetectorConfig
-from .heatmaps import heat_loss, log_heat, log_normalised, mass_near, peaks, to_cells, to_points
+from .heatmaps import heat_loss, likeliest, log_heat, log_normalised, mass_near, to_cells
 from .skeleton import JOINTS, MIRRORED
 from .spatial import SpatialModel
 
+BLUR = 4.0  # pixels
 NEAR = 1 / 16  # of the window: a fifth of the torso of a person who fills it
 
 
@@ -52,10 +53,11 @@ class PoseNetwork(nn.Module):
         config, joints = self.config, batch["joints"]
         outputs, early, late = self.detector(batch["pixels"])
         maps, cells = log_heat(outputs, config.criterion), to_cells(joints, STRIDE)
-        terms = {"detector": heat_loss(outputs, cells, config.sigma, config.criterion)}
         if self.spatial:
             maps = self.spatial(maps)
-            terms["spatial"] = heat_loss(maps, cells, config.sigma)
+            terms = {"coarse": heat_loss(maps, cells, config.sigma)}
+        else:
+            terms = {"coarse": heat_loss(outputs, cells, config.sigma, config.criterion)}
         if self.cascade:
             origins = self.cascade.origins(maps)
             fine_cells = to_cells(joints - STRIDE * origins, FINE_STRIDE)
@@ -73,19 +75,19 @@ class PoseNetwork(nn.Module):
             )
         outputs, early, late = self.detector(torch.cat([pixels, pixels.flip(3)]) if mirror else pixels)
         merged = _averaged if mirror else lambda maps: maps
-        detected = log_heat(outputs, self.config.criterion)
-        views = self.spatial(detected) if self.spatial else detected
-        believed = merged(views)
+        detected = merged(log_heat(outputs, self.config.criterion))
+        views = believed = self.spatial(detected) if self.spatial else detected
         if self.cascade and refine:
             origins = both = self.cascade.origins(believed)
             if mirror:
+                views = torch.cat([believed, believed[:, MIRRORED].flip(3)])
                 x, y = origins[:, MIRRORED].unbind(2)
                 both = torch.cat([origins, torch.stack([believed.shape[3] - self.cascade.side - x, y], 2)])
-            joints = STRIDE * origins + to_points(peaks(merged(self.cascade(views, early, late, both))), FINE_STRIDE)
+            joints = STRIDE * origins + likeliest(merged(self.cascade(views, early, late, both)), FINE_STRIDE, BLUR)
         else:
-            joints = to_points(peaks(believed), STRIDE)
+            joints = likeliest(believed, STRIDE, BLUR)
         scores = mass_near(believed, to_cells(joints, STRIDE), NEAR * self.config.size / STRIDE)
-        return Estimate(joints, scores, merged(detected), believed)
+        return Estimate(joints, scores, detected, believed)
 
     @property
     def _least_side(self) -> int:

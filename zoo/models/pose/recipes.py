@@ -61,8 +61,9 @@ def fit_pose(recipe: Recipe, source: Source, run: Run) -> Fitted:
         f"One seed, trained on {len(people) - len(validation):,} pictures; {len(validation):,} more chose the weights. "
         + (f"The banks start from the stem and first two stages of {trunk}, and its terms apply too. " if trunk else "")
         + f"Each of {len(scored):,} pictures is seen once, its middle {COVER:.0%} at {recipe.config.size} pixels, "
-        "with its mirror image and no search. The table takes parts off the final weights. The score at the end of "
-        f"each earlier stage was: {', '.join(earlier)}."
+        "with its mirror image and no search. The table takes parts off the final weights, whose detector has "
+        "learned to lean on the spatial model. The score at the end of each earlier stage was: "
+        f"{', '.join(earlier)}."
     )
     return Fitted(model.requires_grad_(), protocol, on_dataset, split, lambda model: Pose.score(model, scored))
 
@@ -80,9 +81,9 @@ LSP = Recipe(
         compile=False,
         validate_every=1000,
         trunk="microsoft/resnet-18",
-        spatial_steps=300,
-        joint_steps=500,
-        cascade_steps=500,
+        spatial_steps=200,
+        joint_steps=250,
+        cascade_steps=400,
     ),
     dataset=Dataset(
         name="Leeds Sports Pose and its extension",

@@ -16,6 +16,7 @@ from .windows import COVER, cut, to_picture, windows
 FILL = 0.83  # of a window's side that a person's joints span, as in LSP
 SCALES = (1.0, 0.7, 0.5, 0.35, 0.25)  # windows' sides, as shares of the photo's longer one
 SPACING = 0.3  # between windows, as a share of their side
+SMALL_PENALTY = 0.1  # on the mean score, for each e-fold: among so many small windows, clutter fools some
 KEPT = (6, 3, 2)  # windows that go on to each round of settling
 CHUNK = 16
 
@@ -69,18 +70,18 @@ def find_person(picture: np.ndarray, net: PoseNetwork, search: bool = True) -> t
     )
     if search:
         centres, sides = scene.grid(SCALES)
-        for kept in KEPT:
-            found = scene.look(centres, sides, closely=False)
-            best = _sureness(found).topk(min(kept, len(sides))).indices
+        for turn, kept in enumerate(KEPT):
+            found = scene.look(centres, sides, closely=turn > 0)
+            best = _sureness(found, sides / scene.side).topk(min(kept, len(sides))).indices
             low, high = found.joints[best].aminmax(dim=1)
             centres, sides = (low + high) / 2, ((high - low).amax(1) / FILL).clamp(0.6 * sides[best], 1.5 * sides[best])
         centres, sides = torch.cat([whole[0], centres]), torch.cat([whole[1], sides])
     found = scene.look(centres, sides, closely=True)
-    best = _sureness(found).argmax()
+    best = _sureness(found, sides / scene.side).argmax()
     pixels = scene.views(centres[best, None], sides[best, None])[0]
     found = Estimate(*(part[best] for part in found))
     return found._replace(joints=to_picture(found.joints, scene.frame)), pixels[0]
 
 
-def _sureness(found: Estimate) -> Tensor:
-    return found.scores.log().mean(1)
+def _sureness(found: Estimate, shares: Tensor) -> Tensor:
+    return found.scores.mean(1) + SMALL_PENALTY * shares.clamp(max=COVER).log()

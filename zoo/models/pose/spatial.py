@@ -1,8 +1,10 @@
 """The spatial model: one round of belief propagation in a Markov random field over all pairs of joints.
 
-    b(A) = Phi(A) prod_v (softplus(w_Av) * relu_eps(Phi(v)) + softplus(b_Av))
+    b(A) = Phi(A)^alpha_A  prod_v (softplus(w_Av) * relu_eps(Phi(v)) + softplus(b_Av))^rho_Av
 
 Phi is the detector's map, * is a convolution, w_Av says where A lies from v, and b_Av lets A survive a missed v.
+The exponents, which are 1 in the paper, are learned: a detector that sees the whole body has already used much of
+what the messages say, and at full strength they would count it again.
 """
 
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 from .heatmaps import gaussians, log_normalised
 
 EPSILON = 1e-6
-BACKGROUND = 0.3  # at the start, beside priors of height 1: neighbours' messages overlap, so each must count for little
+BACKGROUND, ALPHA, RHO = 0.08, 0.95, 0.1  # at the start, beside priors of height 1
 
 
 def inverse_softplus(y: Tensor) -> Tensor:
@@ -37,6 +39,8 @@ class SpatialModel(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(joints, joints, 2 * radius + 1, 2 * radius + 1))
         self.bias = nn.Parameter(torch.zeros(joints, joints))
+        self.alpha = nn.Parameter(torch.full((joints,), ALPHA))
+        self.rho = nn.Parameter(torch.full((joints, joints), RHO))
 
     @property
     def priors(self) -> Tensor:
@@ -47,7 +51,9 @@ class SpatialModel(nn.Module):
         """From the detector's log probabilities (N, J, H, W) to the beliefs'."""
         messages = convolve_pairs(log_maps.exp().clamp(min=EPSILON), self.priors.contiguous())
         messages = messages.clamp(min=0) + F.softplus(self.bias)[..., None, None]  # the FFT's rounding may dip below 0
-        return log_normalised(log_maps + messages.log().sum(2))
+        return log_normalised(
+            self.alpha[:, None, None] * log_maps + (self.rho[..., None, None] * messages.log()).sum(2)
+        )
 
     @torch.no_grad()
     def start_from(self, cells: Tensor) -> None:

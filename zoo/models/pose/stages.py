@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch.optim import Adam, Optimizer
@@ -33,8 +34,8 @@ class Staged(Training):
     spatial_steps: int = 0
     joint_steps: int = 0
     cascade_steps: int = 0
-    spatial_rate: float = 0.03
-    joint_share: float = 0.25  # of those two rates, once the nets train together
+    spatial_rate: float = 0.05
+    joint_share: float = 0.15  # of those two rates, once the nets train together
     cascade_alone: bool = True  # False trains everything beneath it too, as the paper does
 
     def __post_init__(self) -> None:
@@ -74,7 +75,7 @@ def trained_in_stages(
         model.net.spatial.start_from(torch.cat([points, points[:, MIRRORED] * torch.tensor([-1, 1])]))
         if training.spatial_steps:
             yield stage("spatial", model, training.spatial_steps, 1)
-        learning += ["net.spatial.weight", "net.spatial.bias"]
+        learning += [name for name, _ in model.net.spatial.named_parameters("net.spatial")]
         if training.joint_steps:
             yield stage("joint", _unfrozen(model, learning), training.joint_steps, 2, training.joint_share)
 
@@ -107,5 +108,10 @@ def _optimizers(model: Pose, training: Training, spatial_rate: float, share: flo
     if any(weight.requires_grad for weight in net.detector.parameters()):
         optimizers += build_optimizers(net.detector, replace(training, learning_rate=share * training.learning_rate))
     if net.spatial and net.spatial.weight.requires_grad:  # tables of logarithms, not filters: no Muon, and no decay
-        optimizers.append(Adam(net.spatial.parameters(), share * spatial_rate, betas=(0.9, 0.99)))
+        rate, spatial = share * spatial_rate, net.spatial
+        groups: Any = [
+            {"params": [spatial.weight, spatial.bias]},
+            {"params": [spatial.alpha, spatial.rho], "lr": rate / 5},
+        ]
+        optimizers.append(Adam(groups, rate, betas=(0.9, 0.99)))
     return optimizers

@@ -10,9 +10,9 @@ STEPS = 20
 CHUNK = 16  # hands at a time, whose Jacobians stay in cache
 NUDGE = 1e-6
 # Misses beyond these many millimetres count less and less. A depth that was read may be an occluder's, so a joint is
-# free to lie well behind it, but not in front.
-ACROSS, BEHIND, IN_FRONT = 10.0, 4.0, 15.0
-STIFFNESS = 3.0  # millimetres of miss that moving an angle through its whole range is worth
+# freer to lie behind it than in front.
+ACROSS, BEHIND, IN_FRONT = 10.0, 4.0, 6.0
+STIFFNESS = 8.0  # millimetres of miss that moving an angle through its whole range is worth
 
 
 def fit_hand(points: np.ndarray, weights: np.ndarray | None = None, stiffness: float = STIFFNESS) -> np.ndarray:

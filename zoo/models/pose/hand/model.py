@@ -113,7 +113,7 @@ class Hand(PictureModel):
         (maps,) = self.over(lambda batch: [self(batch.float())], crops)
         cells = peaks(maps)
         heights = surface_at(crops.float(), pixels := to_points(cells, STRIDE))
-        weights = self._mass(maps, cells).sqrt()
+        weights = self._mass(maps, cells)
         beneath = torch.where(heights > 0, heights - torch.tensor(RADII[MARKS]) / CUBE, 0.5)
         points = _in_space(torch.cat([pixels, beneath[..., None]], 2), cubes)
         return Reading(maps, points, fit_hand(points, weights.numpy()))
@@ -165,9 +165,8 @@ class Hand(PictureModel):
         reading = self.read(hands.crops, hands.cubes)
         found = {"error": joints_of(reading.poses)[:, MARKS], "error_peaks": reading.points}
         if regression := self.regression:
-            found["error_regression"] = _in_space(
-                *self.over(lambda x: [regression(x.float())], hands.crops), hands.cubes
-            )
+            (regressed,) = self.over(lambda crops: [regression(crops.float())], hands.crops)
+            found["error_regression"] = _in_space(regressed, hands.cubes)
         errors = {name: float(np.nanmean(np.linalg.norm(x - hands.marks, axis=2))) for name, x in found.items()}
         offsets = np.nanmean(hands.marks, 1) - [cube.centre for cube in hands.cubes]
         return errors | {"found": 100 * float(np.mean(np.linalg.norm(offsets, axis=1) < CUBE / 5))}

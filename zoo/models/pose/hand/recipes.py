@@ -25,9 +25,9 @@ from .model import Hand, HandConfig
 
 @dataclass(frozen=True, kw_only=True)
 class HandFeed(Jitter):
-    frames: int = 6000  # rendered to train on, if no data is given
+    frames: int = 5000  # rendered to train on, if no data is given
     test_frames: int = TEST_FRAMES
-    forest_frames: int = 500  # of the training frames, evenly spread, grow the forest
+    forest_frames: int = 400  # of the training frames, evenly spread, grow the forest
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,7 +69,7 @@ RENDERED = Recipe(
     ),
     feed=HandFeed(tilt=25, zoom=0.06, shift=0.05),
     training=Training(
-        steps=1000, batch_size=32, optimizer="muon", learning_rate=0.008, weight_decay=0.02, compile=False, ema=0.95
+        steps=700, batch_size=24, optimizer="muon", learning_rate=0.008, weight_decay=0.02, compile=False, ema=0.95
     ),
     dataset=generated("rendered hands", "capsules drawn through a z-buffer by this recipe"),
     fit=fit_hand_model,

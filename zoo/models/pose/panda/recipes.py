@@ -37,7 +37,7 @@ class FigureFeed(Views):
 
 @dataclass(frozen=True)
 class PandaTraining(Staged):
-    part_steps: int = 400
+    part_steps: int = 350
     svm_c: float = 0.01
 
     def __post_init__(self) -> None:
@@ -114,7 +114,7 @@ RENDERED = Recipe(
     ),
     feed=FigureFeed(tilt=15, zoom=0.15, shift=0.04),
     training=PandaTraining(
-        steps=700, batch_size=32, optimizer="muon", learning_rate=0.008, weight_decay=0.02, compile=False, ema=0.95
+        steps=500, batch_size=32, optimizer="muon", learning_rate=0.008, weight_decay=0.02, compile=False, ema=0.95
     ),
     dataset=generated("rendered figures", "drawn by this recipe"),
     fit=fit_panda,
