@@ -143,9 +143,9 @@ def reading(device: torch.device, count: int) -> Work:
     model, pixels = reader_and_strips(device, count)
     net = plain_net(model.requires_grad_(False).net)
 
+    @torch.no_grad()
     def ours() -> Tensor:
-        with cpu_loops(count > 1):
-            return model(pixels)._paths().best()
+        return model(pixels)._paths().best()
 
     return Work(ours, {"eager": lambda: plain_viterbi(Strings(net(pixels), model.crf)._paths())})
 

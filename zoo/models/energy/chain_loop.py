@@ -45,8 +45,12 @@ def _soft_minimum(a: Any, b: Any, beta: float, shares: Any) -> float:
         shares[i] = a[i] + b[i]
         if shares[i] < lowest or math.isnan(shares[i]):
             lowest, best = shares[i], i
+    if beta == math.inf:  # one of a tie takes all, so that the best path is whole
+        for i in range(len(a)):
+            shares[i] = i == best
+        return lowest
     for i in range(len(a)):
-        gap = beta * (shares[i] - lowest)  # NaN for a tie at infinite beta, which `best` alone then wins
+        gap = beta * (shares[i] - lowest)
         shares[i] = 1.0 if i == best else math.exp(-gap) if gap < NEGLIGIBLE else 0.0
         total += shares[i]
     if total == 1:

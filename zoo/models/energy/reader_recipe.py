@@ -63,7 +63,8 @@ CRF_DIGITS = Recipe(
         "Forced on other strings, such as telephone numbers, they mislead it.",
         "It reads one roughly level line of digits on plain paper. Signs, points, letters and ruled lines are "
         "dropped or taken for digits.",
-        "It was measured on strips made of MNIST's digits, and not on photographs of real writing.",
+        "It was measured on strips made of MNIST's digits, and not on photographs of real writing. It has never seen "
+        "print, and may take a printed 6 for an 8.",
     ),
     tiny={"maps": 4, "shortest": 1, "longest": 1, "batch_size": 2, "scored_strings": 4},
 )
