@@ -135,8 +135,9 @@ def fit_spiral(recipe: Recipe, data: Source, run: Run) -> Fitted:
         steps = max(1, round(PANELS[name].effort * training.steps))
         shape_energy(detector, points, replace(training, steps=steps), run, name)
     protocol = (
-        f"The energies learned from the same {len(points):,} points of a spiral with noise of deviation {NOISE}, each in "
-        f"a set multiple of {training.steps:,} steps of {training.batch_size}, with seed {training.seed} (one run). The AUC is "
+        f"The energies learned from the same {len(points):,} points of a spiral with noise of deviation {NOISE}, "
+        f"each in a set multiple of {training.steps:,} steps of {training.batch_size}, with seed {training.seed} "
+        "(one run). The AUC is "
         f"between {SCORED_POINTS:,} new points of the spiral and as many uniform ones in the square that is drawn."
     )
     return Fitted(model.eval(), protocol, True, "test", lambda trained: trained.evaluate())
