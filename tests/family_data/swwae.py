@@ -1,7 +1,8 @@
-import shutil
+from PIL import Image
 
 from tiny import write_class_folders
 from zoo.data.images import SAMPLES
+from zoo.models.swwae.figures import printed
 
 
 def training_data(recipe, folder):
@@ -12,5 +13,5 @@ def training_data(recipe, folder):
 
 
 def inputs(name, folder):
-    shutil.copy(SAMPLES / "cat.jpg", folder / "photo.jpg")
+    (printed("3") if name == "swwae-mnist" else Image.open(SAMPLES / "cat.jpg")).save(folder / "photo.jpg")
     return ["photo.jpg"]

@@ -179,9 +179,11 @@ def test_predicting_without_gradients_pools_the_same(size):
 
 
 @pytest.mark.parametrize(("paper", "ink"), [(255, 0), (0, 255), (190, 90), (60, 140)])
-def test_digits_are_read_in_any_ink_on_any_paper(paper, ink):
+@pytest.mark.parametrize("on_a_page", [False, True])
+def test_digits_are_read_in_any_ink_on_any_paper(paper, ink, on_a_page):
     digits = [*"023456789"]  # the font's 1 has a foot, which the card lists among its limits
-    pages = [np.asarray(printed(digit).convert("L")) for digit in digits]
+    pages = [printed(digit).convert("L") for digit in digits]
+    pages = [np.pad(x, ((10, 90), (200, 20)), "edge") if on_a_page else np.asarray(x.resize((28, 28))) for x in pages]
     pages = [np.interp(page, (page.min(), 255), (ink, paper)).astype(np.uint8) for page in pages]
     assert [best["label"] for (best,) in zoo.from_pretrained("swwae-mnist").predict(pages, top=1)] == digits
 

@@ -21,6 +21,20 @@ if TYPE_CHECKING:
 SHOWN_LABELS = 3
 
 
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode, whatever mode each module is in; afterwards they are as they were."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        if any(modes.values()):
+            model.eval()
+        yield
+    finally:
+        for module, training in modes.items():
+            if module.training != training:  # setting a module's attribute is slow beside a small prediction
+                module.training = training
+
+
 class Model(nn.Module):
     """A frozen config and the network that it describes. `__init__` takes the config alone."""
 
@@ -107,15 +121,9 @@ class Model(nn.Module):
 
     @contextmanager
     def inference(self) -> Iterator[None]:
-        """Eval mode and no gradients, whatever mode each module is in; afterwards they are as they were."""
-        modes = {module: module.training for module in self.modules()}
-        try:
-            with torch.no_grad():
-                self.eval()
-                yield
-        finally:
-            for module, training in modes.items():
-                module.training = training
+        """Eval mode and no gradients."""
+        with torch.no_grad(), evaluating(self):
+            yield
 
     @property
     def device(self) -> torch.device:

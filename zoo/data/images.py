@@ -97,9 +97,13 @@ def as_ink(pixels: Tensor) -> Tensor:
     return (marks / peak).clamp(min=0).view(pixels.shape)
 
 
+def name_of(source: ImageInput) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+
+
 @contextmanager
 def faults_of(source: ImageInput) -> Iterator[None]:
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    name = name_of(source)
     try:
         yield
     except Image.UnidentifiedImageError:

@@ -7,8 +7,8 @@ from PIL import Image, ImageOps
 
 import zoo
 from zoo import ZooError
+from zoo.data.handwriting import read_digit, read_line
 from zoo.models.energy.digit_figures import typeset
-from zoo.models.energy.ink import read_digit, read_line
 from zoo.models.energy.mnist import load_digits
 from zoo.models.energy.strips import Scribe, Task
 

@@ -8,9 +8,8 @@ from torch import Tensor
 from zoo.core.errors import ZooError
 from zoo.core.record import Dataset
 from zoo.data.datasets import Source, load_images
+from zoo.data.handwriting import SIDE
 from zoo.data.official import DIGITS
-
-SIDE = 28
 
 
 class Digits(NamedTuple):

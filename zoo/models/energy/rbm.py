@@ -17,6 +17,7 @@ from zoo.core.results import TOP, attempts, ranking
 from zoo.core.settings import check_range
 from zoo.data.datasets import locate
 from zoo.data.folders import named_images, shown_images
+from zoo.data.handwriting import read_digit
 from zoo.data.images import ImageInput, read_image
 from zoo.data.official import DIGITS
 from zoo.data.store import NO_LABEL
@@ -24,7 +25,6 @@ from zoo.models.sparse.image_model import as_picture
 
 from .answers import soft_minimum
 from .boltzmann import BoltzmannMachine, bernoulli
-from .ink import read_digit
 from .mnist import SIDE, Digits, load_digits
 from .seeded import seeded
 

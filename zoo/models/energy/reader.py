@@ -13,12 +13,12 @@ from zoo.core.results import attempts
 from zoo.core.settings import check_range
 from zoo.data.datasets import locate
 from zoo.data.folders import named_images, shown_images
+from zoo.data.handwriting import read_line
 from zoo.data.images import ImageInput
 from zoo.data.official import DIGITS
 from zoo.models.swwae.layers import convolution
 
 from .chain import CRF, PADDING
-from .ink import read_line
 from .losses import nll
 from .mnist import SIDE, Digits, load_digits
 from .seeded import seeded

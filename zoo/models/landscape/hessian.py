@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from zoo.core.errors import ZooError
+from zoo.core.model import evaluating
 from zoo.core.progress import track
 
 EXACT_UP_TO, MOST_DENSE = 2000, 20_000  # parameters
@@ -125,18 +126,14 @@ class Hessian:
     @contextmanager
     def _products(self) -> Iterator[Callable[[Tensor], Tensor]]:
         """The fused kernels of attention and of cuDNN's recurrent nets have no second derivative."""
-        modes = {module: module.training for module in self.model.modules()}
-        cudnn = torch.backends.cudnn.enabled
+        cudnn, recurrent = torch.backends.cudnn.enabled, any(isinstance(m, nn.RNNBase) for m in self.model.modules())
         try:
-            self.model.eval()
-            torch.backends.cudnn.enabled = cudnn and not any(isinstance(module, nn.RNNBase) for module in modes)
-            with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+            torch.backends.cudnn.enabled = cudnn and not recurrent
+            with evaluating(self.model), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
                 kept = list(self._gradients()) if len(self.batches) == 1 else None  # one graph serves every product
                 yield lambda vector: self._product(kept or self._gradients(), vector.to(self.parameters[0]))
         finally:
             torch.backends.cudnn.enabled = cudnn
-            for module, training in modes.items():
-                module.training = training
 
     def _gradients(self) -> Iterator[Tensor]:
         total, device = sum(len(targets) for _, targets in self.batches), self.parameters[0].device

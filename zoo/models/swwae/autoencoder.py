@@ -10,12 +10,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.core.errors import ZooError
-from zoo.data.images import ImageInput, as_ink
+from zoo.data.images import ImageInput, as_ink, short_side
 
 from .classifier import ImageClassifier
 from .config import AutoencoderConfig
@@ -138,6 +139,14 @@ class WhatWhereAutoencoder(ImageClassifier):
 
     def _logits(self, stages: list[Tensor]) -> Tensor:
         return self.head(torch.cat(self._pooled(stages), 1) if self.config.head_stages > 1 else stages[-1])
+
+    def read(self, image: ImageInput) -> np.ndarray:
+        size = self.config.image_size
+        if self.config.reframe and short_side(image, size + 1) > size:
+            from zoo.data.handwriting import read_digit
+
+            image = read_digit(image)
+        return super().read(image)
 
     def sample_outputs(self) -> tuple[float, ...]:
         side = self.config.image_size

@@ -19,6 +19,7 @@ class AutoencoderConfig:
     mean: tuple[float, ...] = (0.45, 0.44, 0.41)  # one value a channel: three for colour, one for grey
     std: tuple[float, ...] = (0.26, 0.26, 0.27)
     ink: bool = False  # a grey model of writing, to which dark on light is the same as light on dark
+    reframe: bool = False  # `predict` finds the digit on a larger page, and frames it as MNIST does
     head_stages: int = 1  # the classifier reads this many of the highest stages' maps,
     head_grid: int = 1  # each averaged down to this side
     decoder: bool = True
@@ -48,7 +49,7 @@ class AutoencoderConfig:
 
     def with_labels(self, labels: Sequence[str], *, linear: bool = False) -> Self:
         """The same network with a last layer for other classes and, if `linear`, no hidden one before it."""
-        return replace(self, labels=tuple(labels))
+        return replace(self, labels=tuple(labels), reframe=False)
 
     @property
     def channels(self) -> int:
@@ -78,4 +79,4 @@ class SWWAEConfig(AutoencoderConfig):
 
     def with_labels(self, labels: Sequence[str], *, linear: bool = False) -> Self:
         architecture = re.sub(r"\d+fc.*" if linear else r"\d+fc\s*$", f"{len(labels)}fc", self.architecture, flags=re.S)
-        return replace(self, architecture=architecture, labels=tuple(labels))
+        return replace(self, architecture=architecture, labels=tuple(labels), reframe=False)

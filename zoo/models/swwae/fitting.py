@@ -60,7 +60,10 @@ def fit_classifier(recipe: Recipe, data: Source, run: Run) -> Fitted:
     def batches(others: Images, strong: bool) -> Callable[[Step], dict[str, Tensor]]:
         return feed.batches(labeled, others, training.batch_size, run.device, strong=strong)
 
-    model = SWWAE(config.with_labels(images.names))
+    sizes = recipe.dataset.sizes
+    on_dataset = images.names == config.labels and len(images) == sizes["train"]
+    on_dataset &= split != "test" or len(scored) == sizes.get("test", len(scored))
+    model = SWWAE(config if on_dataset else config.with_labels(images.names))
     checksum = labeled.checksum() ^ validation.checksum() ^ len(unlabeled)
     if training.pretraining_steps:
         model = _pretrained(model, batches(unlabeled, strong=False), training, run, checksum)
@@ -78,9 +81,6 @@ def fit_classifier(recipe: Recipe, data: Source, run: Run) -> Fitted:
         f"Scored on the {len(scored):,} images of the {split} split, one view each, at {config.image_size} pixels. "
         "PSNR is the mean over images."
     )
-    sizes = recipe.dataset.sizes
-    on_dataset = images.names == recipe.config.labels and len(images) == sizes["train"]
-    on_dataset &= split != "test" or len(scored) == sizes.get("test", len(scored))
     return Fitted(model.requires_grad_(), protocol, on_dataset, split, lambda trained: trained.score(scored))
 
 

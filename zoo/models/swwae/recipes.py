@@ -77,6 +77,7 @@ MNIST = Recipe(
         mean=(0.13,),
         std=(0.31,),
         ink=True,
+        reframe=True,
         batch_norm=True,
         decoded_share=0.1,
         confidence=0.9,
@@ -94,10 +95,10 @@ MNIST = Recipe(
     ),
     fit=fit_classifier,
     limits=(
-        "It reads one digit, which should be central and span about two thirds of the picture, as in MNIST.",
+        "It reads one digit on plain paper, dark on light or light on dark. A picture of 28 pixels or fewer a side "
+        "must be framed as in MNIST; in a larger one it finds the ink.",
         "It misreads forms that are rare in MNIST, such as the figure's 1 with a foot.",
-        "Ink and paper may have any shades, but the paper must be evenly lit and cover most of the picture.",
-        "It gives a digit to any picture, and its scores are overconfident.",
+        "It gives a digit to any mark, and its scores are overconfident.",
     ),
     tiny=TINY_DIGITS,
     published=Published("accuracy", 90.83, f"SWWAE with 100 labels in {TALK}", FEW_LABELS),

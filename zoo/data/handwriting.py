@@ -1,7 +1,6 @@
 """From a user's picture of handwriting to MNIST's framing: light on dark, 20 pixels high in a band of 28."""
 
 import math
-import os
 
 import numpy as np
 import torch
@@ -11,11 +10,10 @@ from scipy import ndimage
 from torch import Tensor
 
 from zoo.core.errors import ZooError
-from zoo.data.images import ImageInput, read_whole
 
-from .mnist import SIDE
+from .images import ImageInput, name_of, read_whole
 
-HEIGHT, STROKE = 20, 2.2  # of MNIST's digits, in pixels
+SIDE, HEIGHT, STROKE = 28, 20, 2.2  # of MNIST's digits, in pixels
 MOST_WORKING_PIXELS = 1_000_000
 MOST_WIDTH = 20_000  # once framed: about a thousand digits
 LEAST_CONTRAST = 0.08
@@ -24,7 +22,7 @@ GRAIN = 0.05  # the mean difference between the two top rows, above which a pict
 
 def read_line(source: ImageInput) -> Tensor:
     """One line of writing, dark on light or light on dark, as (28, width) in [0, 1]."""
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    name = name_of(source)
     picture = Image.fromarray(read_whole(source, 1)[..., 0])
     grey = (
         np.asarray(picture.reduce(math.ceil((picture.width * picture.height / MOST_WORKING_PIXELS) ** 0.5)), "f") / 255
@@ -46,8 +44,7 @@ def read_digit(source: ImageInput) -> Tensor:
     top, left = (round(centre - SIDE / 2) for centre in ndimage.center_of_mass(line))
     digit = line[top : top + SIDE, left : left + SIDE]
     if digit.sum() < 0.9 * line.sum():
-        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
-        raise ZooError(f"{name} is too wide for one digit: crop it, or read it with crf-digits")
+        raise ZooError(f"{name_of(source)} is too wide for one digit: crop it, or read it with crf-digits")
     return torch.from_numpy(digit.copy())
 
 
