@@ -34,11 +34,11 @@ def points(answer):
 
 
 def test_it_finds_a_person_off_centre_in_the_photos_own_pixels(model):
-    figure, photo = rendered_people(1, 256, 0, "sample"), Image.new("RGB", (900, 300), (90, 140, 70))
-    photo.paste(Image.fromarray(figure.pictures[0].numpy()), (590, 30))
+    figure, photo = rendered_people(3, 256, 0, "sample"), Image.new("RGB", (900, 300), (90, 140, 70))
+    photo.paste(Image.fromarray(figure.pictures[2].numpy()), (590, 30))
     searched, unsearched = (model.predict(photo, search=search) for search in (True, False))
     assert [joint["label"] for joint in searched] == list(JOINTS)
-    truth = figure.joints[0].numpy() + np.array([590, 30])
+    truth = figure.joints[2].numpy() + np.array([590, 30])
     near, far = (np.median(np.linalg.norm(points(answer) - truth, axis=1)) for answer in (searched, unsearched))
     assert near < 15 < far
 

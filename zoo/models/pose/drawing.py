@@ -18,7 +18,7 @@ def with_bones(
     picture: np.ndarray, points: np.ndarray, bones: Sequence[tuple[int, int]], colours: Sequence[str]
 ) -> Image.Image:
     image = Image.fromarray(picture)
-    draw, width = ImageDraw.Draw(image), max(round(np.ptp(points, axis=0).max() / 70), 1)
+    draw, width = ImageDraw.Draw(image), max(round(np.ptp(points, axis=0).max() / 50), 1)
     for bone, colour in zip(bones, colours, strict=True):
         draw.line(points[list(bone)].round().ravel().tolist(), colour, width)
     for point in points.round().tolist():

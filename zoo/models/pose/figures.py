@@ -13,6 +13,7 @@ from zoo.data.images import ImageInput, read_whole
 
 from .drawing import JOINT_COLOURS, coloured_heat, with_skeleton
 from .model import Pose
+from .panda.render import rendered_people
 from .search import find_person
 from .skeleton import JOINTS, PAIRS, pck
 
@@ -24,7 +25,9 @@ PARTS = {"pck": ("", "-"), "pck_detector": (", detector alone", "--"), "pck_mean
 
 def pose_figure(model: Pose, inputs: Sequence[ImageInput]) -> Figure:
     """A row for each photo, and one of the spatial model's priors."""
-    pictures = [read_whole(image, 3) for image in (shown_images(inputs) if len(inputs) else [SAMPLE])]
+    pictures = [
+        read_whole(image, 3) for image in (shown_images(inputs) if len(inputs) else [_rendered_sample(), SAMPLE])
+    ]
     spatial = model.net.spatial
     rows = len(pictures) + bool(spatial)
     figure = Figure(figsize=(9.2, 2.55 * rows), dpi=80, layout="constrained")
@@ -47,6 +50,13 @@ def pose_figure(model: Pose, inputs: Sequence[ImageInput]) -> Figure:
         axis.plot(*[len(prior) // 2] * 2, "c+")
         axis.set_title(f"{joint}, given {given}", fontsize=10)
     return figure
+
+
+def _rendered_sample() -> np.ndarray:
+    """A whole figure, off the centre of a larger picture."""
+    return np.pad(
+        rendered_people(3, 256, 0, "sample").pictures[2].numpy(), ((100, 20), (150, 10), (0, 0)), constant_values=128
+    )
 
 
 def detection_rates(errors: Mapping[str, Tensor]) -> Figure:

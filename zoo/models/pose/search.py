@@ -13,10 +13,11 @@ from .network import Estimate, PoseNetwork
 from .people import framed
 from .windows import COVER, cut, to_picture, windows
 
-FILL = 0.83  # of a window's side that a person's joints span, as in LSP
+FILL = 0.8  # of a window that its joints are to span: under LSP's 0.83, so that one that cuts a person off grows
 SCALES = (1.0, 0.7, 0.5, 0.35, 0.25)  # windows' sides, as shares of the photo's longer one
 SPACING = 0.3  # between windows, as a share of their side
-SMALL_PENALTY = 0.1  # on the mean score, for each e-fold: among so many small windows, clutter fools some
+SMALL_PENALTY = 0.15  # on the mean score, for each e-fold below the shorter side: some small windows are fooled
+RIM = 0.44  # of a window's side, from its centre
 KEPT = (6, 3, 2)  # windows that go on to each round of settling
 CHUNK = 16
 
@@ -49,6 +50,12 @@ class Scene:
         found = Estimate(*map(torch.cat, zip(*parts, strict=True)))
         return found._replace(joints=to_picture(found.joints, window))
 
+    def sureness(self, found: Estimate, centres: Tensor, sides: Tensor) -> Tensor:
+        """A window's mean score. A joint at its rim counts half: heat piles up there when the joint lies beyond."""
+        at_rim = (found.joints - centres[:, None]).abs().amax(2) > RIM * sides[:, None]
+        shares = (sides / self.extent.min()).clamp(max=COVER)
+        return (found.scores / (1 + at_rim)).mean(1) + SMALL_PENALTY * shares.log()
+
     def grid(self, scales: tuple[float, ...]) -> tuple[Tensor, Tensor]:
         """The centres and sides of windows that cover the photo, from the whole of it down."""
         rows = []
@@ -72,16 +79,14 @@ def find_person(picture: np.ndarray, net: PoseNetwork, search: bool = True) -> t
         centres, sides = scene.grid(SCALES)
         for turn, kept in enumerate(KEPT):
             found = scene.look(centres, sides, closely=turn > 0)
-            best = _sureness(found, sides / scene.side).topk(min(kept, len(sides))).indices
+            best = scene.sureness(found, centres, sides).topk(min(kept, len(sides))).indices
             low, high = found.joints[best].aminmax(dim=1)
-            centres, sides = (low + high) / 2, ((high - low).amax(1) / FILL).clamp(0.6 * sides[best], 1.5 * sides[best])
+            fitted = ((high - low).amax(1) / FILL).clamp(0.7 * sides[best], 1.5 * sides[best])
+            stays = best[: int(turn > 0)]  # a move may be for the worse
+            centres, sides = torch.cat([centres[stays], (low + high) / 2]), torch.cat([sides[stays], fitted])
         centres, sides = torch.cat([whole[0], centres]), torch.cat([whole[1], sides])
     found = scene.look(centres, sides, closely=True)
-    best = _sureness(found, sides / scene.side).argmax()
+    best = scene.sureness(found, centres, sides).argmax()
     pixels = scene.views(centres[best, None], sides[best, None])[0]
     found = Estimate(*(part[best] for part in found))
     return found._replace(joints=to_picture(found.joints, scene.frame)), pixels[0]
-
-
-def _sureness(found: Estimate, shares: Tensor) -> Tensor:
-    return found.scores.mean(1) + SMALL_PENALTY * shares.clamp(max=COVER).log()

@@ -24,7 +24,7 @@ def top_scoring(model: Panda, inputs: Sequence[ImageInput]) -> Figure:
         pictures = rendered_people(CANDIDATES, stored_side(model.config.size), 0, "figure").pictures
     (margins,) = model.over(lambda batch: [model(to_pixels(batch))], pictures)
     labels = model.config.labels[:2]
-    figure = Figure(figsize=(6.6, 1.3 * len(labels) + 1.7), dpi=72, layout="constrained")
+    figure = Figure(figsize=(6.6, 1.3 * len(labels) + 1.7), dpi=64, layout="constrained")
     figure.suptitle("Highest scores" + ("" if len(inputs) else f" among {CANDIDATES} rendered figures"))
     *rows, last = axes = figure.subplots(len(labels) + 1, SHOWN)
     for axis in axes.flat:
