@@ -67,7 +67,7 @@ def test_extrapolated_phases_carry_a_dot_on():
 def test_the_latent_forms(form):
     model, delta = small("deep-2", latent=2, latent_form=form), torch.randn(3, 2)
     a, b = torch.randn(2, 3, 1, 8, 8, 8)
-    gain = (delta @ model.W.flatten(1)).view_as(a)
+    gain = (delta @ model.W).view_as(a)
     assert_close(model.extrapolate(a, b, delta), b + gain * (2 * b - a) if form == "talk" else b + (1 + gain) * (b - a))
     assert_close(model.extrapolate(a, b), b if form == "talk" else 2 * b - a)
 
@@ -135,7 +135,7 @@ def test_a_bad_clip_is_named_and_the_rest_are_kept(tmp_path, caplog):
 def test_it_trains_on_one_gif(tmp_path):
     first, *rest = pan(25)
     first.save(tmp_path / "clip.gif", save_all=True, append_images=rest)
-    model = zoo.train("linearize-davis", tmp_path / "clip.gif", steps=2, width=0.1, batch_size=2)
+    model = zoo.train("linearize-davis", tmp_path / "clip.gif", steps=2, width=0.1, batch_size=2, latent=1)
     assert model.record.dataset is None
     assert zoo.evaluate(model, tmp_path / "clip.gif") == model.measurement.results
     with pytest.raises(ZooError, match="longer clips"):

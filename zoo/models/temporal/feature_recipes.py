@@ -105,14 +105,14 @@ WHAT_WHERE = Recipe(
 
 SLOW_SPARSE = Recipe(
     name="slowsparse-davis",
-    config=SlowSparseConfig(patch_size=9, components=32, atoms=48, alpha=1.0, beta=2.0),
+    config=SlowSparseConfig(patch_size=9, components=50, atoms=48, alpha=1.0, beta=1.5),
     feed=Scoring(),
-    training=gradient_steps(2000, 8, 0.006),
+    training=gradient_steps(1500, 8, 0.006),
     dataset=DAVIS,
     fit=fit_slow_sparse,
     limits=(
         "It is one layer of grey filters: a study of what slowness teaches, and no rival to a deep network's features.",
-        "The weight of slowness and the whitening were chosen for the slow bank. The rivals share them, untuned.",
+        "The rivals share the slow bank's settings, untuned. With smoother whitening, slowness gains nothing.",
         "It was trained and scored on lossy copies of DAVIS's 20 validation clips, split 16 to 4, and of CIFAR-10.",
     ),
     tiny={"patch_size": 5, "components": 12, "atoms": 4, "batch_size": 4, "rivals": ["random"]},

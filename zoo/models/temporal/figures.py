@@ -39,9 +39,12 @@ def complex_cells(model: WhatWhere, photos: Photos) -> Figure:
 
 def filter_banks(model: SlowSparse) -> Figure:
     names = [name for name in ("supervised", "sparse", "slow") if name in model.banks]
-    figure = Figure(figsize=(3.4 * len(names), 3.3), layout="constrained")
-    for axis, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        by_pool(axis, model.bank(name).filters(), GROUP, TITLES[name])
+    figure = Figure(figsize=(3.4 * len(names), 2.5), layout="constrained")
+    for axis, name in zip(
+        figure.subplots(1, len(names), squeeze=False, gridspec_kw={"wspace": 0.15})[0], names, strict=True
+    ):
+        seen = model.bank(name).filters().flatten(1) @ model.whitening.basis.T  # the rest never meets a signal
+        by_pool(axis, model.whitening.as_pictures(seen), GROUP, TITLES[name])
     return figure
 
 

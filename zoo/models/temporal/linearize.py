@@ -1,5 +1,6 @@
 """Learning to linearize (Goroshin, Mathieu and LeCun 2015): codes in which video moves along straight lines."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -67,7 +68,9 @@ class Linearizer(Model):
         super().__init__(config)
         self.network = build_network(config)
         if config.latent:  # not zero, or neither it nor delta would ever move
-            self.W = nn.Parameter(0.5 * torch.randn(config.latent, *self.network.moving_shape) / config.latent**0.5)
+            self.W = nn.Parameter(
+                0.5 * torch.randn(config.latent, math.prod(self.network.moving_shape)) / config.latent**0.5
+            )
 
     def encode(self, pixels: Tensor) -> Tensor:
         """The codes (N, parts, C, H', W') of grey frames (N, 1, H, W) in [0, 1]."""
@@ -85,7 +88,7 @@ class Linearizer(Model):
             return torch.cat([before, now], 1)
         still = self.network.still_parts
         p, step = now[:, still:], (now - before)[:, still:]
-        gain = 0 if delta is None else torch.tensordot(delta, self.W, 1)
+        gain = 0 if delta is None else (delta @ self.W).unflatten(1, self.network.moving_shape)
         moved = (
             p + gain * (p + step) if self.config.latent and self.config.latent_form == "talk" else p + (1 + gain) * step
         )
