@@ -55,7 +55,7 @@ def samples(model: LAPGAN) -> Figure:
     pictures = {title: tiled(images) for title, images in panels.items()}
     widths = [picture.shape[2] for picture in pictures.values()]
     inches = 0.45 / sizes[-1]
-    figure = Figure(figsize=(sum(widths) * inches + 1.2, 0.47 * len(labels) + 0.4), layout="constrained")
+    figure = Figure(figsize=(sum(widths) * inches + 1.6, 0.47 * len(labels) + 0.4), layout="constrained")
     axes = figure.subplots(1, len(pictures), width_ratios=widths, squeeze=False)[0]
     for axis, (title, picture) in zip(axes, pictures.items(), strict=True):
         _show(axis, as_picture(picture).quantize(SHOWN_COLOURS, Image.Quantize.FASTOCTREE).convert("RGB"), title)

@@ -72,6 +72,7 @@ PYRAMID = Recipe(
     limits=(
         "Most samples are not recognisable objects. They have their class's colours, layout and textures, which is "
         "enough for a small ConvNet, and seldom for the DINOv2 probe. Training took minutes on one core.",
+        "The plain GAN of the recipe gan-cifar10, trained for as long, draws better samples. It cannot enlarge images.",
         "The detail that it adds to a photo is invented, and was learnt at 32 pixels.",
         LOSSY_COPY,
     ),
