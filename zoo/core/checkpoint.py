@@ -56,17 +56,24 @@ def load(folder: Path) -> Model:
     try:
         kind: type[Model] = registry.resolve("architecture", manifest.architecture)
         config: object = build(kind.config_class, manifest.config)
-        with torch.device("meta"):  # takes no memory, however large a model the config asks for
-            shapes = {name: list(tensor.shape) for name, tensor in _distinct_tensors(kind(config)).items()}
+        # The meta device takes no memory, however large a model the config asks for. Its imports can take over a
+        # second, so a bundled config, which is known to fit, goes without.
+        model = _built(kind, config, "cpu" if folder.parent == registry.bundled_root() else "meta")
     except (ZooError, RuntimeError) as error:
         raise ZooError(f"{config_path}: {error}") from None
+    shapes = {name: list(tensor.shape) for name, tensor in _distinct_tensors(model).items()}
     tensors = read_weights(find(folder, WEIGHTS), shapes)
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
-        model = kind(config)
+    model = _built(kind, config, "cpu") if model.device.type == "meta" else model
+    with torch.no_grad():
         for name, tensor in _distinct_tensors(model).items():
             tensor.copy_(tensors[name])
     model.record = manifest.record
     return model.eval()
+
+
+def _built(kind: type[Model], config: object, device: str) -> Model:
+    with torch.random.fork_rng(devices=[]), torch.device(device), torch.no_grad():
+        return kind(config)
 
 
 def _manifest_in(folder: Path) -> Manifest | None:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._dispatch import uses_numba
+from .._dispatch import call, uses_numba
 from .._windows import channels_innermost, empty_maps
 from .matrices import INPUT, LANES, TILE
 
@@ -25,7 +25,7 @@ def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """
     if not _winograd_pays(x, weight):
         return F.conv2d(x, weight, bias, padding=1)
-    y = _winograd(x, weight)
+    y = call(_winograd, _convolve, x, weight)
     return y if bias is None else y + bias.view(-1, 1, 1)
 
 
@@ -68,8 +68,7 @@ def _filter_planes(weight: Tensor) -> Tensor:
     return planes[:, :-1]
 
 
-@torch.library.custom_op("zoo_kernels::winograd", mutates_args=())
-def _winograd(x: Tensor, weight: Tensor) -> Tensor:
+def _convolve(x: Tensor, weight: Tensor) -> Tensor:
     from .tiles import READ_INPUT, WRITE_OUTPUT, transform
 
     y, x, filters = _empty_output(x, weight), channels_innermost(x), _filter_planes(weight)
@@ -109,6 +108,7 @@ def _save(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
     ctx.save_for_backward(*inputs)
 
 
+_winograd = torch.library.custom_op("zoo_kernels::winograd", _convolve, mutates_args=())
 _winograd.register_fake(_empty_output)
 _winograd_backward.register_fake(_empty_grads)
 _winograd.register_autograd(lambda ctx, grad: _winograd_backward(grad, *ctx.saved_tensors), setup_context=_save)

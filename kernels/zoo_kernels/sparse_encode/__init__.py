@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._dispatch import check_floats
+from .._dispatch import call, check_floats
 from .gradient import gradients
 from .reference import shrink
 from .solve import ConvergenceWarning, solve
@@ -64,7 +64,9 @@ def sparse_encode(
     if n_nonzero is not None:
         alpha = 0.0
     alphas = alpha.to(dtype) if isinstance(alpha, Tensor) else x.new_ones((), dtype=dtype) * alpha
-    codes = _encode(
+    codes = call(
+        _encode,
+        solve,
         x.reshape(signals, n).to(dtype),
         dictionary.to(dtype),
         alphas.expand(*batch, 1).reshape(signals, 1),

@@ -11,6 +11,7 @@ from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 from zoo.models.sparse.coder import CoderConfig
 from zoo.models.sparse.dictionary import SparseCoding
+from zoo_kernels._dispatch import call
 
 from .layouts import Layout, torus_layout, tree_layout
 from .measured import METRICS, Mapped
@@ -73,13 +74,12 @@ class LateralInhibition(Mapped, SparseCoding):
     def infer(self, y: Tensor) -> Tensor:
         """A local minimum, since the energy is not convex. It has no gradient."""
         D = self.dictionary.detach()
-        return _descend(y.detach() @ D.T, D @ D.T, self.inhibition.S, self.config.alpha, self.config.sweeps)
+        return call(_op, _descend, y.detach() @ D.T, D @ D.T, self.inhibition.S, self.config.alpha, self.config.sweeps)
 
     def energy(self, y: Tensor, z: Tensor) -> dict[str, Tensor]:
         return super().energy(y, z) | {"inhibition": self.inhibition(z).mean()}
 
 
-@torch.library.custom_op("zoo::inhibited_codes", mutates_args=())
 def _descend(correlations: Tensor, gram: Tensor, S: Tensor, alpha: float, sweeps: int) -> Tensor:
     """Each unit waits for the one before, which suits a CPU whatever the device."""
     from .descent import descend
@@ -89,4 +89,5 @@ def _descend(correlations: Tensor, gram: Tensor, S: Tensor, alpha: float, sweeps
     return z.to(correlations)
 
 
-_descend.register_fake(lambda correlations, *_: correlations.new_empty(correlations.shape))
+_op = torch.library.custom_op("zoo::inhibited_codes", _descend, mutates_args=())
+_op.register_fake(lambda correlations, *_: correlations.new_empty(correlations.shape))
