@@ -32,7 +32,7 @@ def stages(config: LAPGANConfig, level: int) -> list[tuple[int, int]]:
 
 def to_blocks(images: Tensor) -> Tensor:
     rows, columns = images.shape[2] % 2, images.shape[3] % 2
-    even = F.pad(images, (0, columns, 0, rows), "replicate") if rows or columns else images
+    even = F.pad(images, (0, columns, 0, rows)) if rows or columns else images
     return F.pixel_unshuffle(even, 2).contiguous(memory_format=torch.channels_last)
 
 
