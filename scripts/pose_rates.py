@@ -46,7 +46,7 @@ def search_scores(model: Pose, people: People) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="by default, LSP under ZOO_DATA")
-    parser.add_argument("--people", type=int, default=40, help="how many to paste, evenly spread over the split")
+    parser.add_argument("--people", type=int, default=30, help="how many to paste, evenly spread over the split")
     options = parser.parse_args()
     model = zoo.from_pretrained("pose-lsp")
     people = load_people(locate(options.data, model.record.dataset), "test", stored_side(model.config.size))
