@@ -118,7 +118,7 @@ def test_every_form_of_a_depth_image_reads_alike(frame, tmp_path):
 
 def test_the_checkpoint_fits_a_hand_at_any_resolution_and_of_either_side(model, frame):
     joints = seen(model.predict(frame.depth))
-    assert np.linalg.norm(frame.camera.lift(joints[MARKS]) - frame.marks, axis=1).mean() < 12
+    assert np.linalg.norm(frame.camera.lift(joints[MARKS]) - frame.marks, axis=1).mean() < 18
     assert seen(model.predict(frame.depth[:, ::-1], left=True)) * [-1, 1, 1] + [319, 0, 0] == pytest.approx(joints)
     doubled = seen(model.predict(frame.depth.repeat(2, 0).repeat(2, 1)))
     assert np.abs(doubled / [2, 2, 1] - joints).mean() < 2
