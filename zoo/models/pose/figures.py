@@ -25,9 +25,8 @@ PARTS = {"pck": ("", "-"), "pck_detector": (", detector alone", "--"), "pck_mean
 
 def pose_figure(model: Pose, inputs: Sequence[ImageInput]) -> Figure:
     """A row for each photo, and one of the spatial model's priors."""
-    pictures = [
-        read_whole(image, 3) for image in (shown_images(inputs) if len(inputs) else [_rendered_sample(), SAMPLE])
-    ]
+    images: Sequence[ImageInput] = shown_images(inputs) if len(inputs) else [_rendered_sample(), SAMPLE]
+    pictures = [read_whole(image, 3) for image in images]
     spatial = model.net.spatial
     rows = len(pictures) + bool(spatial)
     figure = Figure(figsize=(9.2, 2.55 * rows), dpi=80, layout="constrained")
