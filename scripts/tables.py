@@ -150,7 +150,7 @@ def few_labels_table(name: str) -> str:
 
 def times_table() -> str:
     rows = [row | {"model": f"`{row['model']}`"} for row in rows_of(TIMES)]
-    return markdown(list(rows[0]), [list(row.values()) for row in rows])
+    return markdown(list(rows[0]), [list(row.values()) for row in rows]) if rows else "Not measured."
 
 
 def finetuning_table() -> str:

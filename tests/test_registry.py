@@ -6,13 +6,14 @@ from importlib import import_module
 
 import pytest
 import torch
-from huggingface_hub import ModelCard
+from huggingface_hub import ModelCard, try_to_load_from_cache
 from PIL import Image
 from torch.testing import assert_close
 
 import zoo
 from zoo.core import registry
 from zoo.core.cards import render_card
+from zoo.models.gan.scoring import DINOV2
 from zoo.training.trainer import Trainer
 
 every_checkpoint = pytest.mark.parametrize("name", zoo.list_models())
@@ -124,4 +125,6 @@ def test_its_figure_is_drawn(name, cli, tmp_path):
 @every_checkpoint
 def test_real_data_gives_the_cards_results(name, real_data):
     model = zoo.from_pretrained(name)
+    if getattr(model.config, "features", "") == "dinov2" and not try_to_load_from_cache(DINOV2, "model.safetensors"):
+        pytest.skip(f"needs `hf download {DINOV2} config.json model.safetensors`")
     assert zoo.evaluate(model) == pytest.approx(model.measurement.results, abs=0.03)

@@ -14,10 +14,10 @@ from PIL import Image, ImageSequence
 
 from zoo.core.errors import ZooError
 
-from .datasets import SPLITS, Source
+from .datasets import Source
 from .folders import visible
 from .images import FORMATS, MOST_PIXELS, SUFFIXES, ImageInput, faults_of, read_whole
-from .tables import holds_tables, load_tables
+from .tables import SPLITS, encoded_images, holds_tables, image_table
 
 LEAST_FRAMES = 3
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".ogv", ".flv", ".mts"}
@@ -148,25 +148,18 @@ def _check_size(width: int, height: int) -> None:
 
 def _table_clips(source: Source, split: str) -> list[Clip]:
     """A gap in a clip's frame numbers cuts it in two."""
-    tables = load_tables(source)
-    import datasets
-
-    if (table := next((tables[name] for name in SPLITS[split] if name in tables), None)) is None:
+    if (table := image_table(source, split)) is None:
         return []
-    image = next((name for name, kind in table.features.items() if isinstance(kind, datasets.Image)), None)
-    keys = next((pair for pair in TABLE_COLUMNS if set(pair) <= set(table.column_names)), None)
-    if image is None or keys is None:
+    if (keys := next((pair for pair in TABLE_COLUMNS if set(pair) <= set(table.column_names)), None)) is None:
         raise ZooError(f"{source} needs a column of images, and clip and frame, but has {table.column_names}")
-    cells = table.cast_column(image, datasets.Image(decode=False)).select_columns(image)
     rows: dict[object, dict[int, int]] = defaultdict(dict)
     for row, (clip, frame) in enumerate(zip(*(table.data.column(key).to_pylist() for key in keys), strict=True)):
         if not isinstance(frame, int) or rows[clip].setdefault(frame, row) != row:
             raise ZooError(f"row {row} of {source}: {keys[1]} must be a new whole number in its clip, got {frame!r}")
 
     def sources(name: str, frames: dict[int, int]) -> Iterator[tuple[str, ImageInput]]:
-        for frame, row in frames.items():
-            cell = cells[row][image]
-            yield f"frame {frame} of {name}", cell["bytes"] or cell["path"]
+        names = (f"frame {frame} of {name}" for frame in frames)
+        return zip(names, encoded_images(table, list(frames.values())), strict=True)
 
     clips = []
     for clip in sorted(rows, key=lambda clip: natural(str(clip))):

@@ -16,7 +16,7 @@ from zoo.core.pretrained import from_pretrained
 from zoo.core.progress import track
 from zoo.data.datasets import Source, load_images, load_unlabeled
 from zoo.data.folders import visible
-from zoo.data.images import to_pixels
+from zoo.data.images import IMAGENET_MEAN, IMAGENET_STD, to_pixels
 from zoo.data.store import NO_LABEL, Images
 from zoo.data.tables import holds_tables
 from zoo.models.sparse.image_model import SCORING_SEED, seeded
@@ -29,7 +29,6 @@ from .pyramid import down, up
 
 SCORED = 2000  # images a side
 DINOV2, DINOV2_SIZE = "facebook/dinov2-small", 56
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NEIGHBOURS = 5
 
 Features = Callable[[Tensor], Tensor]

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
+from zoo.data.images import IMAGENET_MEAN, IMAGENET_STD
 
 from .heatmaps import Criterion, gaussians
 from .layers import Block, Freezable, Unit, upsampled
 
 STRIDE = 4  # pixels to a heat map's cell
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which a pretrained trunk expects
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +103,9 @@ class ResidualBanks(nn.Module):
         self.up = nn.ModuleList([Block(maps, maps), *(Unit(maps, maps) for _ in range(config.levels - 2))])
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        mean, deviation = (pixels.new_tensor(x[: pixels.shape[1]]).view(-1, 1, 1) for x in (MEAN, DEVIATION))
+        mean, deviation = (
+            pixels.new_tensor(x[: pixels.shape[1]]).view(-1, 1, 1) for x in (IMAGENET_MEAN, IMAGENET_STD)
+        )
         x = ((pixels - mean) / deviation).contiguous(memory_format=torch.channels_last)
         early = self.first(F.max_pool2d(self.stem(x), 3, 2, 1))
         levels = [self.narrow(self.second(early))]

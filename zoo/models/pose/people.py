@@ -2,10 +2,8 @@
 
 import logging
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +12,9 @@ from torch import Tensor
 
 from zoo.core.errors import ZooError
 from zoo.core.progress import track
-from zoo.data.datasets import SPLITS, Source
-from zoo.data.images import ImageInput, read_whole
-from zoo.data.tables import holds_tables, load_tables
+from zoo.data.datasets import Source
+from zoo.data.images import read_whole
+from zoo.data.tables import encoded_images, holds_tables, image_table
 
 from .sheets import Sheet, read_sheet
 from .skeleton import JOINTS
@@ -87,12 +85,9 @@ def load_people(source: Source, split: str, side: int, attributes: bool = False)
 
 
 def _from_table(source: Source, split: str) -> Sheet | None:
-    tables = load_tables(source)
-    import datasets
-
-    if (table := next((tables[name] for name in SPLITS[split] if name in tables), None)) is None:
+    if (table := image_table(source, split)) is None:
         return None
-    if not isinstance(table.features.get("image"), datasets.Image) or "joints" not in table.features:
+    if "joints" not in table.features:
         raise ZooError(f"{source} needs the columns image and joints, but has {table.column_names}")
     try:
         points = np.array(table.data.column("joints").to_pylist(), float).reshape(len(table), len(JOINTS), -1)
@@ -100,6 +95,4 @@ def _from_table(source: Source, split: str) -> Sheet | None:
     except (ValueError, TypeError, IndexError):
         raise ZooError(f"each row of joints in {source} must be {len(JOINTS)} lists that start with x and y") from None
     sources = table.data.column("source").to_pylist() if "source" in table.features else [""] * len(table)
-    cells: Any = table.cast_column("image", datasets.Image(decode=False)).select_columns("image").iter(256)
-    images: Iterator[ImageInput] = (cell["bytes"] or cell["path"] for rows in cells for cell in rows["image"])
-    return Sheet(images, points, np.array(sources), np.empty((len(table), 0)), ())
+    return Sheet(encoded_images(table), points, np.array(sources), np.empty((len(table), 0)), ())

@@ -1,19 +1,17 @@
 """What the family's models share: one answer for each picture, and batches for scoring."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from zoo.core.allocator import reusing_memory
-from zoo.core.errors import ZooError
 from zoo.core.model import Model
 from zoo.core.results import Ranking, attempt, attempts
 from zoo.data.folders import named_images
+from zoo.data.images import one_or_several
 from zoo_kernels import cpu_loops
 
 LOOPS_FROM_PICTURES = 100
@@ -21,19 +19,7 @@ LOOPS_FROM_PICTURES = 100
 
 class PictureModel(Model):
     def answers(self, images: Any, answer: Callable[[Any], Ranking], single_axes: int = 3) -> Any:
-        """`answer` of one image, or of each of several, where an unreadable one gives a warning and an empty list."""
-        several = isinstance(images, Iterable) and not isinstance(images, str | bytes)
-        if isinstance(images, np.ndarray | Tensor):
-            several = images.ndim > single_axes
-        results = []
-        for number, image in enumerate(images if several else [images]):
-            result = attempt(self._answer, answer, image)
-            if isinstance(result, ZooError):
-                if not several:
-                    raise result
-                warnings.warn(f"image {number}: {result}", stacklevel=3)
-            results.append([] if isinstance(result, ZooError) else result)
-        return results if several else results[0]
+        return one_or_several(images, lambda each: (attempt(self._answer, answer, x) for x in each), single_axes)
 
     def named_answers(self, arguments: Sequence[str], answer: Callable[[Any], Ranking]) -> Iterator[tuple[str, Any]]:
         return attempts(named_images(arguments), partial(self._answer, answer))

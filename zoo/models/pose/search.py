@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from zoo.data.images import to_pixels
+from zoo_kernels import cpu_loops
 
 from .network import Estimate, PoseNetwork
 from .people import framed
@@ -46,7 +47,8 @@ class Scene:
     def look(self, centres: Tensor, sides: Tensor, *, closely: bool) -> Estimate:
         """The pose in each window, with its joints in the square's pixels."""
         pixels, window = self.views(centres, sides)
-        parts = [self.net(chunk, mirror=closely, refine=closely) for chunk in pixels.split(CHUNK)]
+        with cpu_loops(len(pixels) > CHUNK):
+            parts = [self.net(chunk, mirror=closely, refine=closely) for chunk in pixels.split(CHUNK)]
         found = Estimate(*map(torch.cat, zip(*parts, strict=True)))
         return found._replace(joints=to_picture(found.joints, window))
 

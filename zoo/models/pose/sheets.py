@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo.core.errors import ZooError
-from zoo.data.datasets import SPLITS
 from zoo.data.folders import visible
+from zoo.data.tables import SPLITS
 from zoo.data.text import lines
 
 FLAGS = {"1": 1.0, "1.0": 1.0, "yes": 1.0, "true": 1.0, "0": 0.0, "0.0": 0.0, "no": 0.0, "false": 0.0, "": math.nan}
