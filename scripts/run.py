@@ -40,7 +40,8 @@ def main(command: str = "", *options: str) -> None:
         python("-m", "zoo", "predict", "swwae-stl10", PHOTO)
         python("-m", "zoo", "show", "swwae-stl10", PHOTO, "--output", "reconstruction.png")
     elif command == "test":
-        python("-m", "pytest", *options)
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # each core has a process
+        python("-m", "pytest", "--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup", *options)
 
 
 if __name__ == "__main__":

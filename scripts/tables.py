@@ -64,11 +64,9 @@ def headline(name: str) -> list[str]:
     """The title of a recipe's first result, its value, and the published one."""
     measured = measurement(name)
     (metric, value), *_ = measured.results.items()
-    if name in registry.bundled():
-        kinds = [read_manifest(registry.bundled()[name] / CONFIG).architecture]
-    else:
-        kinds = [kind for kind, place in registry.entries("architecture").items() if f".{family_of(name)}." in place]
-    titles = (registry.resolve("architecture", kind).metrics for kind in kinds)
+    config = type(registry.resolve("recipe", name).config)
+    kinds = (registry.resolve("architecture", kind) for kind in registry.entries("architecture"))
+    titles = (kind.metrics for kind in sorted(kinds, key=lambda kind: kind.config_class is not config))
     theirs = figure(measured.published.value) if measured.published and measured.published.metric == metric else ""
     return [next(title[metric] for title in titles if metric in title), figure(value), theirs]
 

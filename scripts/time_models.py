@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import chdir, suppress
 from functools import partial
 from importlib import import_module
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -21,6 +21,7 @@ import tables
 import zoo
 from benchmarks.commands import python
 from zoo.core import registry
+from zoo.core.calls import call
 from zoo.training.trainer import Trainer
 
 OWN_LOOPS = ("sparse-bsd", "word2vec-wiki", "stack-rnn", "stack-rnn-addition", "list-rnn")  # see the benchmark
@@ -59,14 +60,17 @@ def times(name: str) -> dict[str, float | None]:
     arguments = import_module(f"family_data.{family}").inputs(name, Path.cwd())
     inputs = arguments[: next((i for i, word in enumerate(arguments) if word.startswith("--")), None)]
 
+    options = dict(value.split("=") for flag, value in pairwise(arguments) if flag == "--set")
+
     def predict(count: int) -> None:
-        for _, result in model.predict_arguments(inputs * count):
+        calls = [inputs] * count if name.startswith("linearize") else [inputs * count]  # they take one clip a call
+        for _, result in chain.from_iterable(call(model.predict_arguments, [words], options) for words in calls):
             assert not isinstance(result, Exception), result
 
     def draw() -> None:
         model.figure().savefig("figure.png")
 
-    predict(1), draw()
+    predict(1)
     return {
         "load": milliseconds(partial(zoo.from_pretrained, name)),
         "predict": milliseconds(partial(predict, 1), 3),
@@ -83,6 +87,9 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="by default all")
     sys.path.append(str(tables.ROOT / "tests"))
     rows = {row["model"]: row for row in tables.rows_of(tables.TIMES)}
+    from matplotlib.figure import Figure
+
+    Figure().savefig(os.devnull, format="png")  # so that the first model does not pay for the import
     for name in parser.parse_args().models or zoo.list_models():
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             rows[name] = {"model": name} | {key: x and tables.duration(x) for key, x in times(name).items()}

@@ -64,13 +64,16 @@ def test_train_then_eval(cli, colours, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["predict", "swae", CAT], "nearest are: swwae-stl10"),
+        (["predict", "swae", CAT], "nearest are: swwae-"),
         (["predict", "swwae-stl10", "absent.jpg"], "absent.jpg"),
         (["predict", "swwae-stl10", "."], "no images in"),
         (["predict", "swwae-stl10", CAT, "--device=abacus"], "abacus"),
+        (["show", "swwae-stl10-fold"], "run `zoo train swwae-stl10-fold`"),
+        (["show", "swwae-stl10", "--output=x.gif"], "has no animation"),
+        (["predict", "swwae-stl10", "photo.jpg", "--output=x.png"], "draws no picture"),
         (["show", "swwae-stl10", "photo.jpg", "--output=./photo.jpg"], "overwrite an input"),
         (["eval", "swwae-stl10", "--data=absent"], "no folder absent"),
-        (["train", "swwae-stl"], "nearest are: swwae-stl10"),
+        (["train", "swwae-stl"], "nearest are: swwae-"),
         (["train", "swwae-stl10", "--set=learnig_rate=1"], "nearest are: learning_rate"),
         (["train", "swwae-stl10", "--set=output=x"], "unknown setting 'output'"),
         (["train", "swwae-stl10", "--set=steps=many"], "steps"),

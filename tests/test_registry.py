@@ -24,7 +24,14 @@ def family_data(kind, name):
     return import_module(f"family_data.{registry.entries(kind)[name].split('.')[2]}")
 
 
-@pytest.fixture(scope="module", params=registry.entries("recipe"))
+# A family's recipes go to one process, which trains each once and compiles each kind of model once.
+RECIPES = [
+    pytest.param(name, marks=pytest.mark.xdist_group(place.split(".")[2]))
+    for name, place in registry.entries("recipe").items()
+]
+
+
+@pytest.fixture(scope="module", params=RECIPES)
 def trained(request, tmp_path_factory):
     """A recipe's tiny model after two steps, and a copy of what the training loop last saw."""
     recipe, seen, step = registry.resolve("recipe", request.param), [], Trainer.step

@@ -48,6 +48,6 @@ def test_a_fold_keeps_its_labels_and_validation_takes_none_of_them(stl10, tmp_pa
     labeled, rest, validation = Feed(fold=1, validation=10).split(load_images(tmp_path, "train", 8, 3), 0, tmp_path)
     assert labeled.rows.tolist() == [*range(9)]
     assert torch.cat([rest.rows, validation.rows]).sort().values.tolist() == [*range(9, 20)]
-    for fold, count, message in [(2, 20, "from 0 to 1"), (0, 19, "line 1")]:
+    for fold, count, message in [(2, 20, "has 2 lines"), (0, 19, "line 1")]:
         with pytest.raises(ZooError, match=message):
             fold_rows(tmp_path, fold, count)

@@ -81,7 +81,7 @@ class Model(nn.Module):
 
     def drawn(self, source: str, result: Any) -> "Image.Image":
         """A prediction drawn on its input, for `zoo predict --output` with a picture or a folder."""
-        raise ZooError(f"{self.architecture} draws no picture of a prediction: --output takes a .json or .txt file")
+        raise ZooError(f"{self.architecture} draws no picture of a prediction: give --output a file such as out.json")
 
     def evaluate(self, data: str | os.PathLike[str] | None = None) -> dict[str, float]:
         """The results on the test split, the headline first."""

@@ -55,7 +55,7 @@ def fold_rows(root: Path, fold: int, count: int) -> Tensor:
         raise ZooError(f"a fold needs a folder with {FOLDS}, such as STL-10's own, and {root} is not one")
     folds = [(number, line.split()) for number, line in lines(path) if line.strip()]
     if not 0 <= fold < len(folds):
-        raise ZooError(f"fold must be from 0 to {len(folds) - 1}, as {path} has {len(folds)} lines, got {fold}")
+        raise ZooError(f"there is no fold {fold}: {path} has {len(folds)} lines, which count from 0")
     number, words = folds[fold]
     if not all(word.isdecimal() and int(word) < count for word in words):
         raise ZooError(f"{path}, line {number}: expected numbers from 0 to {count - 1}, with spaces between")

@@ -17,7 +17,7 @@ from zoo.data.images import SAMPLES, read_image
 from zoo.data.step import Step
 from zoo.models.gan import recipes, scoring
 from zoo.models.gan.config import LAPGANConfig
-from zoo.models.gan.duel import Duel, level_batches
+from zoo.models.gan.duel import Duel, level_batches, with_samples
 from zoo.models.gan.model import LAPGAN
 from zoo.models.gan.pyramid import collapse, down, laplacian_pyramid
 
@@ -61,12 +61,19 @@ def test_sampling_collapses_the_generated_residuals():
     assert_close(model.grow(model.noises(3), torch.eye(2)[[0, 1, 0]])[-1], collapse(residuals))
 
 
-@pytest.mark.parametrize("level", [0, 1])
+def test_a_sample_is_split_as_a_real_image_is(colours):
+    batches = level_batches(SMALL, 2, load_images(colours, "train", 16, 3), 4, True, CPU)
+    batch = with_samples(LAPGAN(SMALL).eval(), 2, batches)(Step(1, 2, 0))
+    assert_close(batch["blur"] @ (batch["low"] + batch["real"]) @ batch["blur"].T, batch["low"])
+
+
+@pytest.mark.parametrize(("level", "repairs"), [(0, False), (1, False), (1, True)])
 @pytest.mark.parametrize("spectral_norm", [False, True])
-def test_each_term_trains_one_player(colours, level, spectral_norm):
+def test_each_term_trains_one_player(colours, level, repairs, spectral_norm):
     config = replace(SMALL, spectral_norm=spectral_norm)
     duel = Duel(config, level, LAPGAN(config).levels[level])
-    terms = duel.loss(level_batches(config, level, load_images(colours, "train", 16, 3), 4, True, CPU)(Step(1, 2, 0)))
+    batches = level_batches(config, level, load_images(colours, "train", 16, 3), 4, True, CPU)
+    terms = duel.loss((with_samples(LAPGAN(config).eval(), level, batches) if repairs else batches)(Step(1, 2, 0)))
     names, weights = zip(*duel.named_parameters(), strict=True)
     for term, loss in terms.items():
         gradients = torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)

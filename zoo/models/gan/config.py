@@ -11,10 +11,11 @@ from .objective import Game
 @dataclass(frozen=True, kw_only=True)
 class LAPGANConfig:
     labels: tuple[str, ...] = ()  # none is an unconditional model
-    sizes: tuple[int, ...] = (8, 16, 32)  # coarsest first; one size is a plain GAN
-    widths: tuple[int, ...] = (80, 48, 32)  # of each level's finest maps; they double as the side halves
+    sizes: tuple[int, ...] = (16, 32)  # coarsest first; one size is a plain GAN
+    widths: tuple[int, ...] = (56, 32)  # of each level's finest maps; they double as the side halves
     depth: int = 3  # convolutions on a level's finest maps
     noise: int = 48  # dimensions of the coarsest level's z
+    repairs: bool = True  # a finer level learns on the coarser ones' samples; the paper's learns on real images
     game: Game = "hinge"
     spectral_norm: bool = False  # of the discriminators; it steadies a long run, and slows a short one
     class_weight: float = 2.0  # of the discriminator's classifier in the generator's loss, by the end

@@ -1,4 +1,4 @@
-"""Training one level: its generator against a discriminator, on real images alone."""
+"""Training one level: its generator against a discriminator."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,9 +18,10 @@ from zoo.training.optimizers import Muon
 from zoo.training.settings import Training
 
 from .config import LAPGANConfig
+from .model import LAPGAN
 from .networks import COLOURS, Discriminator
 from .objective import discriminator_loss, frozen, generator_loss
-from .pyramid import gaussian_pyramid, up
+from .pyramid import down, gaussian_pyramid, up
 
 ADAM_SHARE = 0.25  # of Muon's rate, for the layers that Muon leaves
 
@@ -49,10 +50,16 @@ class Duel(Model):
     def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The classes weigh on the generator more and more: from the start, they would leave it one image each."""
         real, classes, game = batch["real"], batch["classes"], self.config.game
-        given = [classes, batch["low"]] if "low" in batch else [classes]
-        fake = self.generator(batch["z"], *given)
-        scores, guesses = self.discriminator(torch.cat([real, fake.detach()]), *(torch.cat([x, x]) for x in given))
-        fooling, fake_guesses = frozen(self.discriminator)(fake, *given)
+        lows = fake_lows = [batch["low"]] if "low" in batch else []
+        if "sampled" in batch:  # the finished sample is split as a real image is, so its coarse part is judged too
+            image = batch["sampled"] + self.generator(batch["z"], classes, batch["sampled"])
+            fake_lows = [batch["blur"] @ image @ batch["blur"].T]
+            fake = image - fake_lows[0]
+        else:
+            fake = self.generator(batch["z"], classes, *lows)
+        pairs = zip([real, classes, *lows], [fake, classes, *fake_lows], strict=True)
+        scores, guesses = self.discriminator(*(torch.cat([x, other.detach()]) for x, other in pairs))
+        fooling, fake_guesses = frozen(self.discriminator)(fake, classes, *fake_lows)
         return {
             "discriminator": discriminator_loss(scores[: len(real)], scores[len(real) :], game),
             "real_class": F.cross_entropy(guesses[: len(real)], classes),
@@ -93,5 +100,21 @@ def level_batches(
             return given | {"real": levels[0], "z": torch.randn(len(x), config.noise, device=device)}
         low = up(levels[0], size)
         return given | {"real": levels[1] - low, "low": low, "z": torch.randn_like(low[:, :1])}
+
+    return batch
+
+
+def with_samples(
+    model: LAPGAN, level: int, batches: Callable[[Step], dict[str, Tensor]]
+) -> Callable[[Step], dict[str, Tensor]]:
+    """Adds what the trained coarser levels draw, and `up(down(x))` along one axis as a matrix."""
+    coarse, size = model.config.sizes[level - 1 : level + 1]
+    blur = up(down(torch.eye(size, device=model.device)[None, None], (coarse, size)), size)[0, 0]
+
+    @torch.no_grad()
+    def batch(step: Step) -> dict[str, Tensor]:
+        real = batches(step)
+        drawn = model.grow(model.noises(len(real["classes"]))[:level], real["classes"])[-1]
+        return real | {"sampled": up(drawn, size), "blur": blur}
 
     return batch

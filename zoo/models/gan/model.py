@@ -21,7 +21,7 @@ from zoo_kernels import cpu_loops
 
 from .config import LAPGANConfig
 from .networks import COLOURS, Generator, Refiner
-from .pyramid import size_of, up
+from .pyramid import down, size_of, up
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -124,7 +124,8 @@ class LAPGAN(Model):
         with self.inference():
             for _ in range(doublings):
                 z = self._own(torch.randn(1, 1, 2 * x.shape[2], 2 * x.shape[3], generator=generator))
-                x = self._refine(x, z, classes.mean(0, keepdim=True), len(self.levels) - 1)
+                fine = self._refine(x, z, classes.mean(0, keepdim=True), len(self.levels) - 1)
+                x = fine + up(x - down(fine, size_of(x)), size_of(fine))  # a photo's coarse part needs no repair
         return as_picture(as_pixels(x[0]))
 
     def predict_arguments(

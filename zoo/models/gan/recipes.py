@@ -7,7 +7,7 @@ from zoo.training.recipe import Fitted, Recipe
 from zoo.training.run import Run
 
 from .config import LAPGANConfig
-from .duel import Duel, DuelTraining, level_batches, optimizers
+from .duel import Duel, DuelTraining, level_batches, optimizers, with_samples
 from .judge import CIFAR10, CLASSES, LOSSY_COPY
 from .model import LAPGAN
 from .scoring import SCORED, Real, feature_function, score
@@ -28,9 +28,10 @@ def fit_pyramid(recipe: Recipe, data: Source, run: Run) -> Fitted:
     config = replace(recipe.config, labels=real.train.names)
     model, steps = LAPGAN(config), [max(1, round(share * training.steps)) for share in training.shares]
     for level, generator in enumerate(model.levels):
+        batches = level_batches(config, level, real.train, training.batch_size, recipe.feed.flip, run.device)
         fit(
             Duel(config, level, generator),
-            level_batches(config, level, real.train, training.batch_size, recipe.feed.flip, run.device),
+            with_samples(model, level, batches) if level and config.repairs else batches,
             replace(training, steps=steps[level]),
             run,
             optimizers=optimizers,  # type: ignore[arg-type]
@@ -58,8 +59,8 @@ PYRAMID = Recipe(
     config=LAPGANConfig(labels=CLASSES),
     feed=Mirroring(),
     training=DuelTraining(
-        steps=20000,
-        shares=(0.55, 0.3, 0.15),
+        steps=11600,
+        shares=(0.64, 0.36),
         batch_size=32,
         optimizer="muon",
         learning_rate=0.004,
@@ -73,6 +74,7 @@ PYRAMID = Recipe(
         "Most samples are not recognisable objects. They have their class's colours, layout and textures, which is "
         "enough for a small ConvNet, and seldom for the DINOv2 probe. Training took minutes on one core.",
         "The plain GAN of the recipe gan-cifar10, trained for as long, draws better samples. It cannot enlarge images.",
+        "Unlike the paper's, its finer level learnt on the coarser one's samples, and not on real images.",
         "The detail that it adds to a photo is invented, and was learnt at 32 pixels.",
         LOSSY_COPY,
     ),

@@ -56,7 +56,7 @@ class NetMinima(Model):
     config: NetsConfig
     summary = "Many small ReLU nets of several sizes, which differ within a size only in their first weights."
     task = "other"
-    metrics: ClassVar = {}
+    metrics: ClassVar = {"mean_25": "Mean loss at 25 hidden units, in thousandths of a nat"}
     usage = "print(model.minima)  # each net's loss, (sizes, starts)"
     minima: Tensor
 

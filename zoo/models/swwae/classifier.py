@@ -4,7 +4,6 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import length_hint
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -107,12 +106,10 @@ class ImageClassifier(Model):
         return max(1, pixels // self.config.image_size**2)
 
     def _rank(self, images: Iterable[ImageInput], top: int) -> Iterator[Ranking | ZooError]:
-        count = length_hint(images)
         with reusing_memory(self.device):
-            for number, pictures in enumerate(read_batches(images, self.read, self._batch_size)):
+            for pictures in read_batches(images, self.read, self._batch_size):
                 good = [picture for picture in pictures if not isinstance(picture, ZooError)]
-                with cpu_loops(max(count, number * self._batch_size) >= LOOPS_FROM_IMAGES):
-                    rankings = iter(self._rankings(good, top) if good else [])
+                rankings = iter(self._rankings(good, top) if good else [])
                 yield from (picture if isinstance(picture, ZooError) else next(rankings) for picture in pictures)
 
     def _rankings(self, pictures: list[np.ndarray], top: int) -> list[Ranking]:
