@@ -70,7 +70,7 @@ def test_train_then_eval(cli, colours, tmp_path):
         (["predict", "swwae-stl10", CAT, "--device=abacus"], "abacus"),
         (["show", "swwae-stl10-fold"], "run `zoo train swwae-stl10-fold`"),
         (["show", "swwae-stl10", "--output=x.gif"], "has no animation"),
-        (["predict", "swwae-stl10", "photo.jpg", "--output=x.png"], "draws no picture"),
+        (["predict", "memnn-world", "Sam went to Bree. Where is Sam?", "--output=x.png"], "draws no picture"),
         (["show", "swwae-stl10", "photo.jpg", "--output=./photo.jpg"], "overwrite an input"),
         (["eval", "swwae-stl10", "--data=absent"], "no folder absent"),
         (["train", "swwae-stl"], "nearest are: swwae-"),
