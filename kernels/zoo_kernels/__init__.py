@@ -1,6 +1,7 @@
 """The hot ops of energy-zoo: Triton kernels on a GPU, PyTorch or Numba elsewhere."""
 
 from ._dispatch import cpu_loops
+from ._products import wide_products
 from .batch_norm_relu import batch_norm_relu
 from .conv3x3 import conv3x3
 from .conv_lista import conv_lista
@@ -22,4 +23,5 @@ __all__ = [
     "phase_pool",
     "phase_unpool",
     "sparse_encode",
+    "wide_products",
 ]

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, njit, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 LANES = 8
+WIDEST = 16 if binding.get_host_cpu_features().get("avx512f") else LANES  # for loops that arithmetic bounds
+FUSED = ("contract",)  # lets a product and a sum be one instruction
 _TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in range(7, -1, -1))
 _FLAGS = ("contract", "reassoc", "nsz")
 
@@ -47,7 +49,13 @@ def _address(context: Any, builder: Any, array: types.Array, values: Any) -> Any
 
 
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(cgutils.int32_t, LANES), lanes))
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), lanes))
+
+
+def splat(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit `value` in every lane."""
+    empty = ir.VectorType(value.type, lanes)(ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, value, cgutils.int32_t(0)), [0] * lanes)
 
 
 @intrinsic
@@ -72,9 +80,8 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
 def full(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, in the type of the array `like`."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        empty = context.get_constant_undef(signature.return_type)
-        return _shuffle(builder, builder.insert_element(empty, values[1], cgutils.int32_t(0)), [0] * LANES)
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return splat(builder, values[1], LANES)
 
     return Vector(like.dtype)(like, like.dtype), emit
 

@@ -10,13 +10,17 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from kernel_checks import LAYOUTS, assert_near, outputs_and_gradients
-from zoo_kernels import batch_norm_relu, conv3x3
+from zoo_kernels import batch_norm_relu, conv3x3, wide_products
+from zoo_kernels._matmul import product
 
 
 @pytest.fixture
 def as_if_compiling(monkeypatch):
     for op in (conv3x3, batch_norm_relu):
         monkeypatch.setitem(op.__globals__, "uses_numba", lambda x, *_: x.dtype == torch.float32)
+    for op, least in (batch_norm_relu, "LEAST_VALUES"), (conv3x3, "LEAST_PAIRS"), (conv3x3, "LEAST_WORK"):
+        monkeypatch.setitem(op.__globals__, least, 0)
+    monkeypatch.setitem(conv3x3.__globals__, "CHUNK_VALUES", 2**11)
 
 
 @pytest.fixture(params=[1, 2])
@@ -28,8 +32,8 @@ def threads(request):
 
 
 @given(
-    st.tuples(st.integers(32, 70), st.sampled_from([16, 24]), st.integers(3, 13), st.integers(3, 13)),
-    st.sampled_from([16, 40]),
+    st.tuples(st.integers(32, 70), st.sampled_from([8, 16, 24]), st.integers(3, 13), st.integers(3, 13)),
+    st.sampled_from([16, 40, 56]),
     st.sampled_from(list(LAYOUTS)),
 )
 def test_winograd_is_a_convolution(as_if_compiling, threads, shape, filters, layout):
@@ -38,6 +42,29 @@ def test_winograd_is_a_convolution(as_if_compiling, threads, shape, filters, lay
     expected = outputs_and_gradients(lambda *x: F.conv2d(*x, padding=1), *inputs)
     for ours, theirs in zip(outputs_and_gradients(conv3x3, *inputs), expected, strict=True):
         assert_close(ours, theirs, rtol=0, atol=1e-4 * theirs.abs().max().item())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_one_small_image_is_convolved_as_any_other(layout):
+    x, weight, bias = LAYOUTS[layout](torch.randn(1, 20, 31, 29)), torch.randn(30, 20, 3, 3), torch.randn(30)
+    with torch.no_grad():
+        assert_near(conv3x3(x, weight, bias), F.conv2d(x.double(), weight.double(), bias.double(), padding=1))
+
+
+@given(st.integers(1, 20), st.integers(1, 9), st.integers(8, 90), st.booleans())
+def test_the_loops_product_is_numpys(rows, inner, columns, add):
+    columns -= columns % 8 * add
+    a, b, out = (torch.randn(shape) for shape in [(inner, rows), (inner, columns), (rows + 1, columns)])
+    expected = torch.cat([a.T @ b + add * out[:-1], out[-1:]])
+    product(out.numpy()[:-1], a.numpy().T, b.numpy(), b.numpy(), add)
+    assert_close(out, expected)
+
+
+def test_wide_products_keep_float32_and_put_the_setting_back():
+    a, before = 1 + 2**-20 * torch.randint(8, (256, 256)), torch.backends.mkldnn.matmul.fp32_precision
+    with wide_products(256**3):
+        assert torch.equal(a @ torch.eye(256), a)
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

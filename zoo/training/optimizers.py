@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
+from zoo_kernels import wide_products
+
 from .settings import Training
 
 LEAST_MUON_CHANNELS = 8  # filters that read or write pixels do better with AdamW
@@ -59,13 +61,14 @@ def orthogonalise(matrices: Tensor, steps: int = 4) -> Tensor:
         return orthogonalise(matrices.mT, steps).mT
     matrix = matrices.reshape(-1, *matrices.shape[-2:])
     matrix = matrix / matrix.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)
-    gram = matrix @ matrix.mT
-    scale = gram.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)  # bounds the top eigenvalue better than the trace
-    gram, product = gram / scale, scale.rsqrt()
-    for step in range(steps):
-        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        factor.diagonal(dim1=1, dim2=2).add_(3.4445)
-        product = factor @ product if step else factor * product
-        if step < steps - 1:
-            gram = factor @ gram @ factor
-    return (product @ matrix).view(matrices.shape)
+    with wide_products(matrix.numel() * matrix.shape[1]):
+        gram = matrix @ matrix.mT
+        scale = gram.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)  # bounds the top eigenvalue better than the trace
+        gram, product = gram / scale, scale.rsqrt()
+        for step in range(steps):
+            factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            factor.diagonal(dim1=1, dim2=2).add_(3.4445)
+            product = factor @ product if step else factor * product
+            if step < steps - 1:
+                gram = factor @ gram @ factor
+        return (product @ matrix).view(matrices.shape)

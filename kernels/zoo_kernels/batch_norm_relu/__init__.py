@@ -9,11 +9,15 @@ from torch import Tensor, nn
 from .._dispatch import uses_numba
 from .._windows import channels_innermost, empty_maps
 
+LEAST_VALUES = 2**20  # below this, the call costs more than the fusion saves
+ROW = 256  # values, at least: LLVM leaves a shorter loop mostly to its scalar remainder
+
 
 def batch_norm_relu(x: Tensor, norm: nn.Module, shortcut: Tensor | None = None) -> Tensor:
     """`relu(norm(x) + shortcut)` for `x` (N, C, H, W), updating the running statistics as `norm` would."""
     if not (_fusable(norm, x) and uses_numba(x) and (shortcut is None or shortcut.shape == x.shape)):
-        return F.relu(norm(x) if shortcut is None else norm(x) + shortcut)
+        y = norm(x) if shortcut is None else norm(x) + shortcut
+        return F.relu(y, inplace=isinstance(norm, nn.BatchNorm2d))  # whose gradient does not read its output
     module: Any = norm
     y, mean, variance = _forward(x, shortcut, module.weight, module.bias, module.eps)
     with torch.no_grad():
@@ -33,11 +37,21 @@ def _fusable(norm: nn.Module, x: Tensor) -> bool:
         and norm.momentum is not None
         and x.dim() == 4
         and x.numel() > x.shape[1] == norm.num_features
+        and x.numel() >= LEAST_VALUES
     )
 
 
+def _cells_in_a_row(x: Tensor) -> int:
+    cells, wanted = x.shape[2] * x.shape[3], -(-ROW // x.shape[1])
+    return next((count for count in range(wanted, 8 * wanted) if cells % count == 0), x.shape[3])
+
+
 def _rows(x: Tensor) -> Tensor:
-    return channels_innermost(x).flatten(1, 2)
+    return channels_innermost(x).view(len(x), -1, _cells_in_a_row(x) * x.shape[1])
+
+
+def _repeated(x: Tensor, *statistics: Tensor) -> Tensor:
+    return torch.stack(statistics).repeat(1, _cells_in_a_row(x))
 
 
 @torch.library.custom_op("zoo_kernels::batch_norm_relu", mutates_args=())
@@ -47,11 +61,13 @@ def _forward(
     from . import cpu
 
     rows, y = _rows(x), _empty_like(x)
-    means, variances = x.new_zeros(2, len(x), len(weight))
-    cpu.moments(rows, means, variances)
-    mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
+    parts = x.new_zeros(2, len(x), rows.shape[2])
+    cpu.moments(rows, *parts)
+    means, variances = parts.view(2, -1, len(weight))
+    mean = means.mean(0)
+    variance = (variances + (means - mean).square()).mean(0)
     skip = rows[:0] if shortcut is None else _rows(shortcut)
-    cpu.activate(rows, skip, mean, weight * torch.rsqrt(variance + eps), bias, _rows(y))
+    cpu.activate(rows, skip, _repeated(x, mean, weight * torch.rsqrt(variance + eps), bias), _rows(y))
     return y, mean, variance
 
 
@@ -63,11 +79,12 @@ def _backward(
     from . import cpu
 
     rows, x_grad, gated = _rows(x), _empty_like(x), _empty_like(x)
-    sums, products = x.new_zeros(2, len(x), len(weight))
-    cpu.gate_and_sum(_rows(y_grad), rows, _rows(y), mean, _rows(gated), sums, products)
+    parts = x.new_zeros(2, len(x), rows.shape[2])
+    cpu.gate_and_sum(_rows(y_grad), rows, _rows(y), _repeated(x, mean)[0], _rows(gated), *parts)
+    sums, products = parts.view(2, -1, len(weight))
     bias_grad, weight_grad, count = sums.sum(0), products.sum(0) * inverse_std, x.numel() // len(weight)
-    offset, slope = bias_grad / count, weight_grad * inverse_std / count
-    cpu.input_gradient(_rows(gated), rows, mean, weight * inverse_std, offset, slope, _rows(x_grad))
+    statistics = _repeated(x, mean, weight * inverse_std, bias_grad / count, weight_grad * inverse_std / count)
+    cpu.input_gradient(_rows(gated), rows, statistics, _rows(x_grad))
     return x_grad, gated, weight_grad, bias_grad
 
 

@@ -1,4 +1,7 @@
-"""Loops over (images, cells, channels). Sums are kept by image, so threads do not change a result."""
+"""Loops over (images, rows, length), where a row holds the channels of several cells.
+
+Each statistic comes repeated to that length, and sums are kept by image, so threads do not change a result.
+"""
 
 from typing import Any
 
@@ -12,50 +15,52 @@ ZERO = np.float32(0)
 
 @threaded
 def moments(x: Any, means: Any, variances: Any) -> None:
-    images, cells, channels = x.shape
+    images, rows, length = x.shape
     for n in numba.prange(images):
         mean, variance = means[n], variances[n]
-        for i in range(cells):
-            for c in range(channels):
-                mean[c] += x[n, i, c]
-        for c in range(channels):
-            mean[c] /= cells
-        for i in range(cells):
-            for c in range(channels):
-                variance[c] += (x[n, i, c] - mean[c]) * (x[n, i, c] - mean[c])
-        for c in range(channels):
-            variance[c] /= cells
+        for r in range(rows):
+            for i in range(length):
+                mean[i] += x[n, r, i]
+        for i in range(length):
+            mean[i] /= rows
+        for r in range(rows):
+            for i in range(length):
+                variance[i] += (x[n, r, i] - mean[i]) * (x[n, r, i] - mean[i])
+        for i in range(length):
+            variance[i] /= rows
 
 
 @threaded
-def activate(x: Any, shortcut: Any, mean: Any, scale: Any, bias: Any, y: Any) -> None:
-    images, cells, channels = x.shape
+def activate(x: Any, shortcut: Any, statistics: Any, y: Any) -> None:
+    images, rows, length = x.shape
+    mean, scale, bias = statistics[0], statistics[1], statistics[2]
     for n in numba.prange(images):
-        for i in range(cells):
-            for c in range(channels):
-                value = (x[n, i, c] - mean[c]) * scale[c] + bias[c]
+        for r in range(rows):
+            for i in range(length):
+                value = (x[n, r, i] - mean[i]) * scale[i] + bias[i]
                 if len(shortcut):
-                    value += shortcut[n, i, c]
-                y[n, i, c] = ZERO if value < ZERO else value
+                    value += shortcut[n, r, i]
+                y[n, r, i] = ZERO if value < ZERO else value
 
 
 @threaded
 def gate_and_sum(y_grad: Any, x: Any, y: Any, mean: Any, gated: Any, sums: Any, products: Any) -> None:
-    images, cells, channels = x.shape
+    images, rows, length = x.shape
     for n in numba.prange(images):
-        for i in range(cells):
-            for c in range(channels):
-                gradient = y_grad[n, i, c]
-                gated[n, i, c] = gradient if y[n, i, c] > ZERO else ZERO
-            for c in range(channels):
-                sums[n, c] += gated[n, i, c]
-                products[n, c] += gated[n, i, c] * (x[n, i, c] - mean[c])
+        for r in range(rows):
+            for i in range(length):
+                gradient = y_grad[n, r, i]
+                gated[n, r, i] = gradient if y[n, r, i] > ZERO else ZERO
+            for i in range(length):
+                sums[n, i] += gated[n, r, i]
+                products[n, i] += gated[n, r, i] * (x[n, r, i] - mean[i])
 
 
 @threaded
-def input_gradient(gated: Any, x: Any, mean: Any, scale: Any, offset: Any, slope: Any, x_grad: Any) -> None:
-    images, cells, channels = x.shape
+def input_gradient(gated: Any, x: Any, statistics: Any, x_grad: Any) -> None:
+    images, rows, length = x.shape
+    mean, scale, offset, slope = statistics[0], statistics[1], statistics[2], statistics[3]
     for n in numba.prange(images):
-        for i in range(cells):
-            for c in range(channels):
-                x_grad[n, i, c] = scale[c] * (gated[n, i, c] - offset[c] - (x[n, i, c] - mean[c]) * slope[c])
+        for r in range(rows):
+            for i in range(length):
+                x_grad[n, r, i] = scale[i] * (gated[n, r, i] - offset[i] - (x[n, r, i] - mean[i]) * slope[i])

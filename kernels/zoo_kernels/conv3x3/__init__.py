@@ -9,12 +9,15 @@ from torch import Tensor
 
 from .._dispatch import call, uses_numba
 from .._windows import channels_innermost, empty_maps
-from .matrices import INPUT, LANES, TILE
+from .matrices import INPUT, TILE
 
 PLANES = len(INPUT) ** 2
-CHUNK_TILES = 384  # transformed at a time, so that the planes stay in cache
+CHUNK_VALUES = 2**14  # of a plane, for each thread at a time, so that the planes stay in cache
 LEAST_TILES = 32  # below this, transforming the filters costs more than it saves
-LEAST_CHANNELS = 16
+LEAST_PAIRS = 24 * 32  # of input and output channels; with fewer, the transforms take longer than the products save
+LEAST_WORK = 2**18  # tiles times those pairs
+CHANNEL_STEP = 8
+LEAST_ONEDNN_CELLS, LEAST_ONEDNN_PRODUCTS = 128, 2**22  # of one image, to repay reordering the filters
 
 
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -24,19 +27,38 @@ def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     about 1e-5 of the output's scale, and come back channels-last. Everything else is `F.conv2d`.
     """
     if not _winograd_pays(x, weight):
+        if _one_small_image(x, weight):
+            return torch.mkldnn_convolution(x, weight, bias, (1, 1), (1, 1), (1, 1), 1)
         return F.conv2d(x, weight, bias, padding=1)
     y = call(_winograd, _convolve, x, weight)
-    return y if bias is None else y + bias.view(-1, 1, 1)
+    if bias is None:
+        return y
+    return y + bias.view(-1, 1, 1) if torch.is_grad_enabled() else y.add_(bias.view(-1, 1, 1))
+
+
+def _one_small_image(x: Tensor, weight: Tensor) -> bool:
+    """For which `F.conv2d` would pass over oneDNN, and unfold the image for a slower matrix product."""
+    return (
+        x.is_cpu
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and x.shape[:-2] == (1, weight.shape[1])
+        and x.shape[2] * x.shape[3] >= max(LEAST_ONEDNN_CELLS, LEAST_ONEDNN_PRODUCTS // weight.numel())
+        and x.dtype == weight.dtype == torch.float32
+        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        and torch.backends.mkldnn.is_available()
+    )
 
 
 def _winograd_pays(x: Tensor, weight: Tensor) -> bool:
+    if not (uses_numba(x, weight) and x.dim() == 4 and weight.shape[1:] == (x.shape[1], 3, 3)):
+        return False
+    tiles, pairs = x.shape[0] * _tiles(*x.shape[2:]), weight.shape[0] * weight.shape[1]
     return (
-        uses_numba(x, weight)
-        and x.dim() == 4
-        and weight.shape[1:] == (x.shape[1], 3, 3)
-        and all(channels % LANES == 0 and channels >= LEAST_CHANNELS for channels in weight.shape[:2])
+        all(channels % CHANNEL_STEP == 0 for channels in weight.shape[:2])
         and min(x.shape[2:]) >= 3
-        and x.shape[0] * _tiles(*x.shape[2:]) >= LEAST_TILES
+        and tiles >= LEAST_TILES
+        and pairs >= LEAST_PAIRS
+        and tiles * pairs >= LEAST_WORK
     )
 
 
@@ -44,54 +66,50 @@ def _tiles(height: int, width: int) -> int:
     return ((height + TILE - 1) // TILE) * ((width + TILE - 1) // TILE)
 
 
-def _chunks(x: Tensor, weight: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Runs of images from `x` (N, H, W, C), each with room for the planes of its inputs and outputs.
+def _planes(like: Tensor, tiles: int, channels: int) -> Tensor:
+    """A spare tile keeps the planes from lying a power of two apart, where they would evict each other from cache."""
+    return like.new_empty(PLANES, tiles + 1, channels)
 
-    A spare tile of zeros keeps the planes from lying a power of two apart, where they would
-    evict each other from the cache.
-    """
-    tiles = _tiles(*x.shape[1:3])
-    step = min(len(x), max(CHUNK_TILES // tiles, torch.get_num_threads()))
-    rooms = [x.new_empty(PLANES * (step * tiles + 1), channels) for channels in weight.shape[:2]]
+
+def _chunks(x: Tensor, weight: Tensor) -> Iterator[tuple[slice, int, Tensor, Tensor]]:
+    """Runs of images from `x` (N, H, W, C), each with its tiles' count and room for the planes that go in and out."""
+    tiles, threads = _tiles(*x.shape[1:3]), torch.get_num_threads()
+    step = min(len(x), threads * max(CHUNK_VALUES // (tiles * sum(weight.shape[:2])), -(-LEAST_TILES // tiles)))
+    outputs, inputs = (_planes(x, step * tiles, channels) for channels in weight.shape[:2])
     for first in range(0, len(x), step):
-        count = min(step, len(x) - first) * tiles + 1
-        outputs, inputs = (room[: PLANES * count].view(PLANES, count, -1) for room in rooms)
-        inputs[:, -1] = outputs[:, -1] = 0
-        yield slice(first, first + step), inputs, outputs
+        yield slice(first, first + step), min(step, len(x) - first) * tiles, inputs, outputs
 
 
 def _filter_planes(weight: Tensor) -> Tensor:
     from .tiles import READ_FILTER, transform
 
-    planes = weight.new_empty(PLANES, len(weight) + 1, weight.shape[1])
-    transform(READ_FILTER, channels_innermost(weight), planes)
-    return planes[:, :-1]
+    transform(READ_FILTER, channels_innermost(weight), planes := _planes(weight, *weight.shape[:2]))
+    return planes
 
 
 def _convolve(x: Tensor, weight: Tensor) -> Tensor:
-    from .tiles import READ_INPUT, WRITE_OUTPUT, transform
+    from .tiles import READ_INPUT, WRITE_OUTPUT, multiply, transform
 
-    y, x, filters = _empty_output(x, weight), channels_innermost(x), _filter_planes(weight)
-    for images, inputs, outputs in _chunks(x, weight):
+    y, filters = _empty_output(x, weight), _filter_planes(weight.transpose(0, 1))
+    x, target = channels_innermost(x), channels_innermost(y)
+    for images, tiles, inputs, outputs in _chunks(x, weight):
         transform(READ_INPUT, x[images], inputs)
-        torch.bmm(inputs, filters.mT, out=outputs)
-        transform(WRITE_OUTPUT, channels_innermost(y[images]), outputs)
+        multiply(inputs, filters, outputs, tiles)
+        transform(WRITE_OUTPUT, target[images], outputs)
     return y
 
 
 @torch.library.custom_op("zoo_kernels::winograd_backward", mutates_args=())
 def _winograd_backward(y_grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    from .tiles import ADD_INPUT_GRAD, READ_INPUT, READ_OUTPUT_GRAD, WRITE_FILTER_GRAD, transform
+    from .tiles import ADD_INPUT_GRAD, READ_INPUT, READ_OUTPUT_GRAD, WRITE_FILTER_GRAD, multiply_back, transform
 
-    x_grad, weight_grad = _empty_grads(y_grad, x, weight)
-    x, y_grad, filters = channels_innermost(x), channels_innermost(y_grad), _filter_planes(weight)
-    filters_grad = filters.new_empty(filters.shape)
-    for images, inputs, outputs in _chunks(x, weight):
+    (x_grad, weight_grad), filters = _empty_grads(y_grad, x, weight), _filter_planes(weight)
+    x, y_grad, target, filters_grad = *map(channels_innermost, (x, y_grad, x_grad)), torch.empty_like(filters)
+    for images, tiles, inputs, outputs in _chunks(x, weight):
         transform(READ_INPUT, x[images], inputs)
         transform(READ_OUTPUT_GRAD, y_grad[images], outputs)
-        filters_grad.baddbmm_(outputs.mT, inputs, beta=int(images.start > 0))
-        torch.bmm(outputs, filters, out=inputs)
-        transform(ADD_INPUT_GRAD, channels_innermost(x_grad[images]), inputs)
+        multiply_back(inputs, filters, outputs, tiles, filters_grad, images.start > 0)
+        transform(ADD_INPUT_GRAD, target[images], inputs)
     transform(WRITE_FILTER_GRAD, channels_innermost(weight_grad), filters_grad)
     return x_grad, weight_grad
 

@@ -1,7 +1,6 @@
 """Winograd's F(4x4, 3x3), from Lavin and Gray 2016: `y = A' [(G w G') * (B' x B)] A`."""
 
 TILE = 4  # side of an output tile; its input tile has side 6
-LANES = 8  # channels transformed at a time
 
 INPUT: list[list[float]] = [  # B'
     [4, 0, -5, 0, 1, 0],

@@ -9,9 +9,9 @@ from typing import Any
 import numba
 import numpy as np
 
+from .._matmul import product
 from .._simd import LANES, exp, full, if_greater, inner, load, maximum, store
 from .._threaded import threaded
-from ..memory.cpu_product import product
 from .reference import MOST_THRESHOLD, NEIGHBOURS
 
 ZERO, ONE, MOST = np.float32(0), np.float32(1), np.float32(MOST_THRESHOLD)

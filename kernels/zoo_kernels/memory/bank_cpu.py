@@ -13,11 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._matmul import product
 from .._simd import compiled, exp
 from .._threaded import threaded
 from . import bank_chunks
 from .bank_cpu_rows import SLOTS, dense
-from .cpu_product import COLUMNS, product
+
+QUERY_BLOCK = 16
 
 
 def read(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> tuple[Tensor, ...]:
@@ -46,7 +48,7 @@ def read_backward(
 
 def _in_lanes(x: Tensor) -> Tensor:
     """(B, n) as (n, B), with B padded to whole blocks of columns."""
-    return F.pad(x.T, (0, -len(x) % COLUMNS)).contiguous()
+    return F.pad(x.T, (0, -len(x) % QUERY_BLOCK)).contiguous()
 
 
 @compiled

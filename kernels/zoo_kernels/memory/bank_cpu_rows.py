@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._matmul import product
 from .._simd import exp
 from .._threaded import threaded
-from .cpu_product import product
 from .hop_cpu import blend, match, vectorised
 
 SLOTS = 48

@@ -1,10 +1,11 @@
 """Phase pooling for float32 on a CPU. Outputs must be channels-last.
 
-The windows at one place, one for each output channel, are taken together: every innermost loop
-runs along the channels, and is vectorised.
+A row of windows is taken at once. Its cells are copied side by side, so that every loop of arithmetic runs along
+columns and channels together, and is long enough to be vectorised.
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numba
@@ -13,225 +14,257 @@ import torch
 from numba import float32
 from torch import Tensor
 
-from .._simd import exp
+from .._simd import LANES, exp, inner, load, store
 from .._threaded import threaded
 from .._windows import Ints, channels_innermost
 from .reference import rounding
 
 ROUNDING = rounding(torch.float32)
 ZERO, ONE = np.float32(0), np.float32(1)
-helper: Any = numba.njit(cache=True, error_model="numpy", forceinline=True)
+helper: Any = numba.njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
 
 
 def pool(x: Tensor, what: Tensor, where: Tensor, window: Ints, stride: Ints, beta: float) -> None:
     loop = _hard_pool if beta == math.inf else _soft_pool
-    loop(*map(channels_innermost, (x, what, where)), *_geometry(window, stride), np.float32(beta))
+    loop(*map(_rows, (x, what, where)), *_geometry(x, what, window, stride), np.float32(beta))
 
 
 def pool_backward(
     what_grad: Tensor, where_grad: Tensor, x: Tensor, x_grad: Tensor, window: Ints, stride: Ints, beta: float
 ) -> None:
-    tensors = map(channels_innermost, (what_grad, where_grad, x, x_grad))
-    _soft_pool_backward(*tensors, *_geometry(window, stride), np.float32(beta))
+    tensors = map(_rows, (what_grad, where_grad, x, x_grad))
+    _soft_pool_backward(*tensors, *_geometry(x, what_grad, window, stride), np.float32(beta))
 
 
 def unpool(what: Tensor, where: Tensor, y: Tensor, window: Ints, stride: Ints) -> None:
-    _unpool(*map(channels_innermost, (what, where, y)), *_geometry(window, stride)[:2])
+    _unpool(*map(_rows, (what, where, y)), *_geometry(y, what, window, stride)[:2])
 
 
 def unpool_backward(
     y_grad: Tensor, what: Tensor, where: Tensor, what_grad: Tensor, where_grad: Tensor, window: Ints, stride: Ints
 ) -> None:
-    tensors = map(channels_innermost, (y_grad, what, where, what_grad, where_grad))
-    _unpool_backward(*tensors, *_geometry(window, stride)[:2])
+    tensors = map(_rows, (y_grad, what, where, what_grad, where_grad))
+    _unpool_backward(*tensors, *_geometry(y_grad, what, window, stride)[:2])
 
 
-def _geometry(window: Ints, stride: Ints) -> tuple[np.ndarray, tuple[int, ...], np.ndarray]:
-    """Each cell's place in the window (cells, 3), the stride, and each cell's position (axes, cells)."""
+def _rows(maps: Tensor) -> Tensor:
+    return channels_innermost(maps).flatten(-2)
+
+
+def _geometry(x: Tensor, pooled: Tensor, window: Ints, stride: Ints) -> tuple[np.ndarray, tuple[int, ...], np.ndarray]:
+    """The cells' places, the stride with both maps' channels, and the cells' positions."""
+    places, positions = _cells(tuple(window))
+    return places, (*stride, x.shape[1], pooled.shape[1]), positions
+
+
+@cache
+def _cells(window: Ints) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's place in the window, (cells, 3), and its position, (axes, cells)."""
     places = np.indices(window).reshape(3, -1)
     positions = [np.linspace(-1, 1, k)[place] for k, place in zip(window, places, strict=True) if k > 1]
-    return places.T.copy(), tuple(stride), np.array(positions, np.float32).reshape(-1, places.shape[1])
+    return places.T.copy(), np.array(positions, np.float32).reshape(-1, places.shape[1])
 
 
-@helper
-def _run(image: Any, r: int, q: int, place: Any, stride: Any) -> Any:
-    """The channels from one cell of the first window on. Unsigned indices into it need no check for wrapping."""
-    return image[r * stride[1] + place[1], q * stride[2] + place[2]][place[0] :]
-
-
-@helper
-def _gather(image: Any, r: int, q: int, places: Any, stride: Any, cells: Any) -> None:
+@inner
+def _exchange(image: Any, r: int, places: Any, steps: Any, cells: Any, adding: bool) -> None:
+    """Copy the cells of row `r`'s windows out of the image or, if `adding`, add them to it."""
+    features, down, across, depth, channels = steps
+    whole = channels - channels % LANES if features == 1 else 0
     for t in range(len(places)):
-        run = _run(image, r, q, places[t], stride)
-        for c in range(cells.shape[1]):
-            cells[t, c] = run[numba.uintp(c * stride[0])]
+        line, cell = image[r * down + places[t, 1]], cells[t]
+        for q in range(len(cell) // channels):
+            there, here = (q * across + places[t, 2]) * depth + places[t, 0], q * channels
+            for c in range(0, whole, LANES):
+                if adding:
+                    store(line, there + c, load(line, there + c) + load(cell, here + c))
+                else:
+                    store(cell, here + c, load(line, there + c))
+            for c in range(whole, channels):  # unsigned indices need no check for wrapping
+                if adding:
+                    line[np.uintp(there + c * features)] += cell[np.uintp(here + c)]
+                else:
+                    cell[np.uintp(here + c)] = line[np.uintp(there + c * features)]
+
+
+@helper
+def _fill(row: Any, value: Any) -> None:
+    for i in range(len(row)):
+        row[i] = value
+
+
+@helper
+def _clear_ahead(image: Any, cleared: int, r: int, rows: int, places: Any, steps: Any) -> int:
+    """Zero the lines that row `r` is the first to add to, so that they are still in cache when it does."""
+    end = len(image) if r == rows - 1 else r * steps[1] + places[-1, 1] + 1
+    for line in range(cleared, end):
+        _fill(image[line], ZERO)
+    return end
 
 
 @helper
 def _softmax(cells: Any, beta: Any, p: Any, what: Any) -> None:
     """Fill `p` and `what`, which meanwhile holds the peak and then the partition sum."""
-    count, channels = cells.shape
-    what[:] = -np.inf
+    count, length = cells.shape
+    _fill(what, -np.inf)
     for t in range(count):
-        for c in range(channels):
-            what[c] = cells[t, c] if cells[t, c] > what[c] else what[c]
+        for i in range(length):
+            what[i] = cells[t, i] if cells[t, i] > what[i] else what[i]
     for t in range(count):
-        for c in range(channels):
-            p[t, c] = exp(beta * (cells[t, c] - what[c]))
-    what[:] = 0
+        for i in range(length):
+            p[t, i] = exp(beta * (cells[t, i] - what[i]))
+    _fill(what, ZERO)
     for t in range(count):
-        for c in range(channels):
-            what[c] += p[t, c]
+        for i in range(length):
+            what[i] += p[t, i]
     for t in range(count):
-        for c in range(channels):
-            p[t, c] /= what[c]
+        for i in range(length):
+            p[t, i] /= what[i]
     _weighted_sum(p, cells, what)
 
 
 @helper
 def _weighted_sum(weights: Any, cells: Any, total: Any) -> None:
-    total[:] = 0
+    _fill(total, ZERO)
     for t in range(len(cells)):
-        for c in range(len(total)):
-            total[c] += weights[t, c] * cells[t, c]
+        for i in range(len(total)):
+            total[i] += weights[t, i] * cells[t, i]
+
+
+@helper
+def _add_scaled(total: Any, row: Any, scale: Any) -> None:
+    for i in range(len(total)):
+        total[i] += row[i] * scale
 
 
 @threaded
-def _soft_pool(x: Any, what: Any, where: Any, places: Any, stride: Any, positions: Any, beta: Any) -> None:
-    images, rows, columns, channels = what.shape
+def _soft_pool(x: Any, what: Any, where: Any, places: Any, steps: Any, positions: Any, beta: Any) -> None:
+    images, rows, length = what.shape
     for n in numba.prange(images):
-        room = np.empty((2, len(places), channels), np.float32)
+        room = np.empty((2, len(places), length), np.float32)
         cells, p = room[0], room[1]
         for r in range(rows):
-            for q in range(columns):
-                _gather(x[n], r, q, places, stride, cells)
-                _softmax(cells, beta, p, what[n, r, q])
-                for a in range(len(positions)):
-                    mean = where[n, a, r, q]
-                    mean[:] = 0
-                    for t in range(len(places)):
-                        position = positions[a, t]
-                        for c in range(channels):
-                            mean[c] += p[t, c] * position
+            _exchange(x[n], r, places, steps, cells, False)
+            _softmax(cells, beta, p, what[n, r])
+            for a in range(len(positions)):
+                _fill(where[n, a, r], ZERO)
+                for t in range(len(places)):
+                    _add_scaled(where[n, a, r], p[t], positions[a, t])
 
 
 @threaded
 def _soft_pool_backward(
-    what_grad: Any, where_grad: Any, x: Any, x_grad: Any, places: Any, stride: Any, positions: Any, beta: Any
+    what_grad: Any, where_grad: Any, x: Any, x_grad: Any, places: Any, steps: Any, positions: Any, beta: Any
 ) -> None:
     """With `pull = g (x - what) + h . position`, the gradient is `p (g + beta (pull - sum(p pull)))`."""
-    images, rows, columns, channels = what_grad.shape
+    images, rows, length = what_grad.shape
     for n in numba.prange(images):
-        x_grad[n] = 0
-        room, mean = np.empty((2, len(places), channels), np.float32), np.empty(channels, np.float32)
-        cells, p = room[0], room[1]
+        room, mean = np.empty((2, len(places), length), np.float32), np.empty(length, np.float32)
+        cells, p, cleared = room[0], room[1], 0
         for r in range(rows):
-            for q in range(columns):
-                g = what_grad[n, r, q]
-                _gather(x[n], r, q, places, stride, cells)
-                _softmax(cells, beta, p, mean)
-                for t in range(len(places)):
-                    for c in range(channels):
-                        cells[t, c] = g[c] * (cells[t, c] - mean[c])
-                    for a in range(len(positions)):
-                        position = positions[a, t]
-                        for c in range(channels):
-                            cells[t, c] += where_grad[n, a, r, q, c] * position
-                _weighted_sum(p, cells, mean)
-                for t in range(len(places)):
-                    run = _run(x_grad[n], r, q, places[t], stride)
-                    for c in range(channels):
-                        run[numba.uintp(c * stride[0])] += p[t, c] * (g[c] + beta * (cells[t, c] - mean[c]))
+            g = what_grad[n, r]
+            _exchange(x[n], r, places, steps, cells, False)
+            _softmax(cells, beta, p, mean)
+            for t in range(len(places)):
+                for i in range(length):
+                    cells[t, i] = g[i] * (cells[t, i] - mean[i])
+                for a in range(len(positions)):
+                    _add_scaled(cells[t], where_grad[n, a, r], positions[a, t])
+            _weighted_sum(p, cells, mean)
+            for t in range(len(places)):
+                for i in range(length):
+                    cells[t, i] = p[t, i] * (g[i] + beta * (cells[t, i] - mean[i]))
+            cleared = _clear_ahead(x_grad[n], cleared, r, rows, places, steps)
+            _exchange(x_grad[n], r, places, steps, cells, True)
 
 
 @threaded
-def _hard_pool(x: Any, what: Any, where: Any, places: Any, stride: Any, positions: Any, beta: Any) -> None:
-    images, rows, columns, channels = what.shape
+def _hard_pool(x: Any, what: Any, where: Any, places: Any, steps: Any, positions: Any, beta: Any) -> None:
+    images, rows, length = what.shape
     for n in numba.prange(images):
-        winner = np.empty(channels, np.uint32)
+        cells, winner = np.empty((len(places), length), np.float32), np.empty(length, np.int32)
         for r in range(rows):
-            for q in range(columns):
-                best = what[n, r, q]
-                best[:], winner[:] = -np.inf, 0
+            best = what[n, r]
+            _exchange(x[n], r, places, steps, cells, False)
+            _fill(best, -np.inf)
+            _fill(winner, 0)
+            for t in range(len(places)):
+                for i in range(length):
+                    new, old, earlier = cells[t, i], best[i], winner[i]
+                    wins = (new > old) | (new != new)
+                    best[i], winner[i] = new if wins else old, np.int32(t) if wins else earlier
+            for a in range(len(positions)):
+                found = where[n, a, r]
                 for t in range(len(places)):
-                    run = _run(x[n], r, q, places[t], stride)
-                    for c in range(channels):
-                        new, old, earlier = run[numba.uintp(c * stride[0])], best[c], winner[c]
-                        wins = (new > old) | (new != new)
-                        best[c], winner[c] = new if wins else old, np.uint32(t) if wins else earlier
-                for a in range(len(positions)):
-                    for c in range(channels):
-                        where[n, a, r, q, c] = positions[a, winner[c]]
+                    position = positions[a, t]
+                    for i in range(length):
+                        found[i] = position if winner[i] == np.int32(t) else found[i]
 
 
 @helper
-def _interpolation(where: Any, r: int, q: int, places: Any, shares: Any, slopes: Any) -> None:
-    """For each pooled axis and place along it: the weights, and their slopes by the coordinate."""
+def _interpolation(where: Any, r: int, places: Any, weights: Any, slopes: bool) -> None:
+    """For each pooled axis and place along it: the weights, or their slopes by the coordinate."""
     a = 0
     for axis in range(3):
         side = places[-1, axis] + 1
         if side == 1:
             continue
         half = float32((side - 1) / 2)
-        for i in range(side):
-            for c in range(where.shape[3]):
-                coordinate = where[a, r, q, c]
+        for place in range(side):
+            for i in range(where.shape[2]):
+                coordinate = where[a, r, i]
                 position = ((-ONE if coordinate < -ONE else ONE if coordinate > ONE else coordinate) + ONE) * half
                 nearest = np.rint(position)
                 position = nearest if abs(nearest - position) <= float32(ROUNDING) * half else position
                 below = min(np.floor(position), float32(side - 2))
-                lower, upper = float32(below == float32(i)), float32(below == float32(i - 1))
-                shares[axis, i, c] = lower + (upper - lower) * (position - below)
-                slopes[axis, i, c] = (upper - lower) * half if abs(coordinate) <= ONE else ZERO
+                lower, upper = float32(below == float32(place)), float32(below == float32(place - 1))
+                slope = (upper - lower) * half if abs(coordinate) <= ONE else ZERO
+                weights[axis, place, i] = slope if slopes else lower + (upper - lower) * (position - below)
         a += 1
 
 
+@helper
+def _weigh(out: Any, values: Any, place: Any, first: Any, second: Any, third: Any, adding: bool) -> None:
+    u, v, w = first[place[0]], second[place[1]], third[place[2]]
+    for i in range(len(out)):
+        out[i] = values[i] * u[i] * v[i] * w[i] + (out[i] if adding else ZERO)
+
+
 @threaded
-def _unpool(what: Any, where: Any, y: Any, places: Any, stride: Any) -> None:
-    images, rows, columns, channels = what.shape
+def _unpool(what: Any, where: Any, y: Any, places: Any, steps: Any) -> None:
+    images, rows, length = what.shape
     longest = max(places[-1, 0], places[-1, 1], places[-1, 2]) + 1
     for n in numba.prange(images):
-        y[n] = 0
-        room = np.ones((2, 3, longest, channels), np.float32)
-        shares = room[0]
+        cells, shares = np.empty((len(places), length), np.float32), np.ones((3, longest, length), np.float32)
+        cleared = 0
         for r in range(rows):
-            for q in range(columns):
-                _interpolation(where[n], r, q, places, shares, room[1])
-                for t in range(len(places)):
-                    u, v, w = shares[0, places[t, 0]], shares[1, places[t, 1]], shares[2, places[t, 2]]
-                    run = _run(y[n], r, q, places[t], stride)
-                    for c in range(channels):
-                        run[numba.uintp(c * stride[0])] += what[n, r, q, c] * u[c] * v[c] * w[c]
-
-
-@helper
-def _contract(cells: Any, places: Any, first: Any, second: Any, third: Any, total: Any) -> None:
-    total[:] = 0
-    for t in range(len(places)):
-        u, v, w = first[places[t, 0]], second[places[t, 1]], third[places[t, 2]]
-        for c in range(len(total)):
-            total[c] += cells[t, c] * u[c] * v[c] * w[c]
+            _interpolation(where[n], r, places, shares, False)
+            for t in range(len(places)):
+                _weigh(cells[t], what[n, r], places[t], shares[0], shares[1], shares[2], False)
+            cleared = _clear_ahead(y[n], cleared, r, rows, places, steps)
+            _exchange(y[n], r, places, steps, cells, True)
 
 
 @threaded
 def _unpool_backward(
-    y_grad: Any, what: Any, where: Any, what_grad: Any, where_grad: Any, places: Any, stride: Any
+    y_grad: Any, what: Any, where: Any, what_grad: Any, where_grad: Any, places: Any, steps: Any
 ) -> None:
-    images, rows, columns, channels = what.shape
+    images, rows, length = what.shape
     longest = max(places[-1, 0], places[-1, 1], places[-1, 2]) + 1
     for n in numba.prange(images):
-        cells, room = np.empty((len(places), channels), np.float32), np.ones((2, 3, longest, channels), np.float32)
+        cells, room = np.empty((len(places), length), np.float32), np.ones((2, 3, longest, length), np.float32)
         for r in range(rows):
-            for q in range(columns):
-                _interpolation(where[n], r, q, places, room[0], room[1])
-                _gather(y_grad[n], r, q, places, stride, cells)
-                _contract(cells, places, room[0, 0], room[0, 1], room[0, 2], what_grad[n, r, q])
-                a = 0
-                for axis in range(3):
-                    if places[-1, axis]:  # the slopes along this axis, and the weights along the others
-                        u, v, w = room[int(axis == 0), 0], room[int(axis == 1), 1], room[int(axis == 2), 2]
-                        total = where_grad[n, a, r, q]
-                        _contract(cells, places, u, v, w, total)
-                        for c in range(channels):
-                            total[c] *= what[n, r, q, c]
-                        a += 1
+            _interpolation(where[n], r, places, room[0], False)
+            _interpolation(where[n], r, places, room[1], True)
+            _exchange(y_grad[n], r, places, steps, cells, False)
+            for t in range(len(places)):
+                _weigh(what_grad[n, r], cells[t], places[t], room[0, 0], room[0, 1], room[0, 2], t > 0)
+            a = 0
+            for axis in range(3):
+                if places[-1, axis]:  # the slopes along this axis, and the weights along the others
+                    u, v, w = room[int(axis == 0), 0], room[int(axis == 1), 1], room[int(axis == 2), 2]
+                    total = where_grad[n, a, r]
+                    for t in range(len(places)):
+                        _weigh(total, cells[t], places[t], u, v, w, t > 0)
+                    for i in range(length):
+                        total[i] *= what[n, r, i]
+                    a += 1

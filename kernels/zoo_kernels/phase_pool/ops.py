@@ -73,13 +73,14 @@ def _unpool_grads(y_grad: Tensor, what: Tensor, where: Tensor, window: Ints, str
 def _save_for_pool(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     x, *ctx.options = inputs
     ctx.size = x.shape[1:]
+    ctx.set_materialize_grads(ctx.options[2] != math.inf)  # an argmax has no gradient to fill with zeros
     ctx.save_for_backward(output[1] if ctx.options[2] == math.inf else x)
 
 
-def _pool_gradient(ctx: Any, what_grad: Tensor, where_grad: Tensor) -> tuple[Tensor | None, ...]:
+def _pool_gradient(ctx: Any, what_grad: Any, where_grad: Any) -> tuple[Tensor | None, ...]:
     (saved,), (window, stride, beta) = ctx.saved_tensors, ctx.options
     if beta == math.inf:  # the gradient goes back to where the maximum was
-        x_grad = unpool(what_grad, saved.detach(), window, stride, ctx.size)
+        x_grad = None if what_grad is None else unpool(what_grad, saved.detach(), window, stride, ctx.size)
     elif torch.is_grad_enabled():
         plain = partial(reference.pool, window=window, stride=stride, beta=beta)
         (x_grad,) = differentiable_gradients(plain, (saved,), (what_grad, where_grad))

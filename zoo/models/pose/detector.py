@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 from zoo.data.images import IMAGENET_MEAN, IMAGENET_STD
+from zoo.models.swwae.layers import MaxPool, max_pool
 
 from .heatmaps import Criterion, gaussians
 from .layers import Block, Freezable, Unit, upsampled
@@ -65,7 +66,7 @@ class PyramidBanks(nn.Module):
         super().__init__()
         (first, second, third), maps = config.filters, config.early_maps
         self.early = nn.ModuleList(
-            nn.Sequential(Unit(channels, maps // 2, first), nn.MaxPool2d(2), Unit(maps // 2, maps, second))
+            nn.Sequential(Unit(channels, maps // 2, first), MaxPool(), Unit(maps // 2, maps, second))
             for _ in range(config.levels)
         )
         self.late = nn.ModuleList(Unit(maps, config.bank_maps, third) for _ in range(config.levels))
@@ -73,7 +74,7 @@ class PyramidBanks(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         pyramid = (contrast_normalised(F.avg_pool2d(pixels, 2**level)) for level in range(len(self.early)))
         early = [
-            F.max_pool2d(bank(image.contiguous(memory_format=torch.channels_last)), 2, ceil_mode=True)
+            max_pool(bank(image.contiguous(memory_format=torch.channels_last)))
             for bank, image in zip(self.early, pyramid, strict=True)
         ]
         total, *coarser = (bank(x) for bank, x in zip(self.late, early, strict=True))
@@ -110,7 +111,7 @@ class ResidualBanks(nn.Module):
         early = self.first(F.max_pool2d(self.stem(x), 3, 2, 1))
         levels = [self.narrow(self.second(early))]
         for bank in self.down:
-            levels.append(bank(F.max_pool2d(levels[-1], 2, ceil_mode=True)))
+            levels.append(bank(max_pool(levels[-1])))
         x = levels.pop()
         for bank in reversed(self.up):
             x = bank(levels[-1] + upsampled(x, levels.pop()) if levels else x)

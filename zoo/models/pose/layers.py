@@ -1,44 +1,21 @@
 """Convolutions with batch norm, laid out as a ResNet's are."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zoo_kernels import batch_norm_relu, conv3x3
-
-WIDE = 48  # maps; on fewer, PyTorch's own ops are as fast as the CPU loops, or faster
+from zoo.models.swwae.layers import Convolution, normalised
 
 
 class Unit(nn.Module):
-    """Convolution, batch norm, an optional shortcut, ReLU. Out of training, the norm is folded into the filters."""
+    """Convolution, batch norm, an optional shortcut, ReLU."""
 
     def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1, relu: bool = True) -> None:
         super().__init__()
-        self.convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+        self.convolution = Convolution(inputs, outputs, size, bias=False, stride=stride)
         self.normalization, self.relu = nn.BatchNorm2d(outputs), relu
-        self.wide = min(inputs, outputs) >= WIDE
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        norm, filters = self.normalization, self.convolution.weight
-        if norm.training:
-            y = self._convolve(x, filters)
-            if self.relu and self.wide:
-                return batch_norm_relu(y, norm, shortcut)
-            y = norm(y)
-        else:
-            assert norm.running_mean is not None and norm.running_var is not None
-            gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-            y = self._convolve(x, filters * gain.view(-1, 1, 1, 1), norm.bias - gain * norm.running_mean)
-        y = y if shortcut is None else y.add_(shortcut)
-        return y.relu_() if self.relu else y
-
-    def _convolve(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
-        layer = self.convolution
-        if self.wide and layer.kernel_size == (3, 3) and layer.stride == (1, 1):
-            return conv3x3(x, filters, bias)
-        if layer.kernel_size == (1, 1):  # strided, on few channels-last maps, oneDNN's gradient corrupts the heap
-            return F.conv2d(x[:, :, :: layer.stride[0], :: layer.stride[1]], filters, bias)
-        return F.conv2d(x, filters, bias, layer.stride, layer.padding)
+        return normalised(x, self.convolution, self.normalization, shortcut, self.relu)
 
 
 class Block(nn.Module):

@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,15 +12,45 @@ from zoo_kernels import batch_norm_relu, conv3x3, phase_pool, phase_unpool
 
 from .config import SWWAEConfig
 
+FOLDING_VALUES = 2**15  # the norm of so many takes as long as the small ops that fold it
+STRIDED_VALUES = 2**15  # likewise for a pool
+
 
 class Convolution(nn.Conv2d):
-    """A convolution that keeps the map's size."""
+    """A convolution that keeps the map's size, but for its stride."""
 
-    def __init__(self, inputs: int, outputs: int, size: int, bias: bool) -> None:
-        super().__init__(inputs, outputs, size, padding=size // 2, bias=bias)
+    def __init__(self, inputs: int, outputs: int, size: int, bias: bool, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, size, stride, size // 2, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return conv3x3(x, self.weight, self.bias) if self.kernel_size == (3, 3) else super().forward(x)
+        return self.convolve(x, self.weight, self.bias)
+
+    def convolve(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+        if self.kernel_size == (3, 3) and self.stride == (1, 1):
+            return conv3x3(x, filters, bias)
+        if self.kernel_size == (1, 1):  # strided, on few channels-last maps, oneDNN's gradient corrupts the heap
+            return F.conv2d(x[:, :, :: self.stride[0], :: self.stride[1]], filters, bias)
+        return F.conv2d(x, filters, bias, self.stride, self.padding)
+
+
+def normalised(
+    x: Tensor, convolution: Convolution, norm: nn.Module, shortcut: Tensor | None = None, relu: bool = True
+) -> Tensor:
+    """`relu(norm(convolution(x)) + shortcut)`. A fixed norm is folded into the filters where they are the smaller."""
+    if not isinstance(norm, nn.BatchNorm2d) or norm.training:
+        if relu:
+            return batch_norm_relu(convolution(x), norm, shortcut)
+        y = norm(convolution(x))
+    else:
+        filters, mean, variance = convolution.weight, norm.running_mean, norm.running_var
+        assert mean is not None and variance is not None and convolution.bias is None
+        if not torch.compiler.is_compiling() and x[:, 0].numel() * len(filters) < filters.numel() + FOLDING_VALUES:
+            y = F.batch_norm(convolution.convolve(x, filters), mean, variance, norm.weight, norm.bias, eps=norm.eps)
+        else:
+            gain = norm.weight * torch.rsqrt(variance + norm.eps)
+            y = convolution.convolve(x, filters * gain.view(-1, 1, 1, 1), norm.bias - gain * mean)
+    y = y if shortcut is None else y.add_(shortcut)
+    return y.relu_() if relu else y
 
 
 class Activation(nn.Module):
@@ -33,6 +64,9 @@ class Activation(nn.Module):
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         return self.dropout(batch_norm_relu(x, self.norm, shortcut))
 
+    def after(self, convolution: Convolution, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        return self.dropout(normalised(x, convolution, self.norm, shortcut))
+
 
 def convolution(inputs: int, outputs: int, size: int, batch_norm: bool, dropout: float = 0.0) -> list[nn.Module]:
     return [Convolution(inputs, outputs, size, bias=not batch_norm), Activation(outputs, batch_norm, dropout)]
@@ -43,8 +77,26 @@ class Residual(nn.ModuleList):
         super().__init__(layer for _ in range(2) for layer in convolution(maps, maps, size, batch_norm, dropout))
 
     def forward(self, x: Tensor) -> Tensor:
-        first, activate, second, activate_sum = self
-        return activate_sum(second(activate(first(x))), x)
+        layers: Any = self
+        first, activate, second, activate_sum = layers
+        return activate_sum.after(second, activate.after(first, x), x)
+
+
+def max_pool(x: Tensor, k: int = 2, part_windows: bool = True) -> Tensor:
+    """On a CPU, PyTorch's pool takes longer to find the where, which only a gradient needs."""
+    plain = x.requires_grad or torch.compiler.is_compiling() or not x.is_cpu or x.numel() < STRIDED_VALUES
+    if plain or x.shape[2] % k or x.shape[3] % k:
+        return F.max_pool2d(x, k, ceil_mode=part_windows)
+    rows = reduce(torch.maximum, x.unflatten(2, (-1, k)).unbind(3))
+    return reduce(torch.maximum, rows.unflatten(3, (-1, k)).unbind(4))
+
+
+class MaxPool(nn.MaxPool2d):
+    def __init__(self, part_windows: bool = True) -> None:
+        super().__init__(2, ceil_mode=part_windows)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return max_pool(x, 2, self.ceil_mode)
 
 
 class WhatWhere(nn.Module):
@@ -67,14 +119,8 @@ class WhatWhere(nn.Module):
         return what, where
 
     def what(self, x: Tensor) -> Tensor:
-        """For a classifier alone. On a CPU, finding the where would take longer than the maximum."""
-        k = self.window
-        if self.beta != math.inf or not x.is_cpu:
-            return self(x)[0]
-        if x.requires_grad or torch.compiler.is_compiling() or x.shape[2] % k or x.shape[3] % k:
-            return F.max_pool2d(x, k, ceil_mode=True)  # which finds it all the same, for the gradient
-        rows = reduce(torch.maximum, x.unflatten(2, (-1, k)).unbind(3))
-        return reduce(torch.maximum, rows.unflatten(3, (-1, k)).unbind(4))
+        """For a classifier alone."""
+        return max_pool(x, self.window) if self.beta == math.inf and x.is_cpu else self(x)[0]
 
     def unpool(self, what: Tensor, where: Tensor) -> Tensor:
         if self.mode == "upsample":

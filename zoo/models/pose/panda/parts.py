@@ -5,6 +5,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from zoo.models.swwae.layers import MaxPool
+
 from ..layers import Unit
 from ..skeleton import JOINTS
 from ..windows import windows
@@ -34,7 +36,7 @@ class PartNet(nn.Module):
 
     def __init__(self, maps: tuple[int, ...], hidden: int, attributes: int) -> None:
         super().__init__()
-        stages = [layer for pair in pairwise((3, *maps)) for layer in (Unit(*pair), nn.MaxPool2d(2, ceil_mode=True))]
+        stages = [layer for pair in pairwise((3, *maps)) for layer in (Unit(*pair), MaxPool())]
         self.features = nn.Sequential(
             *stages[:-1], nn.AdaptiveMaxPool2d(GRID), nn.Flatten(), nn.Linear(maps[-1] * GRID**2, hidden), nn.ReLU()
         )
