@@ -37,6 +37,7 @@ PAPER = {  # its network at half the width; no batch norm, augmentation or consi
 }
 CONVNET = PAPER | {"decoder": False, "unlabeled_ratio": 0}
 PRETRAINED = PAPER | {"pretraining_steps": 300}
+WIDER = {"architecture": "(32)3c-2p-(64)3c-(64)3c-2p-(128)3c-(128)3c-2p-(128)3c-10fc"}
 SHORT = {"steps": 400}
 TABLES = {
     "labels": {
@@ -46,9 +47,11 @@ TABLES = {
         "MNIST, 3,000": Row("swwae-mnist", MORE_LABELS | {"labeled": 3000}, 2.50),
         "SVHN, 1,000": Row("swwae-svhn", {}, 27.83),
         "SVHN, 10,000": Row(
-            "swwae-svhn", {"labeled": 10000, "steps": 1200, "batch_size": 96, "unlabeled_ratio": 0.33}, 14.22
+            "swwae-svhn", WIDER | {"labeled": 10000, "steps": 4500, "batch_size": 64, "unlabeled_ratio": 1}, 14.22
         ),
-        "SVHN, all": Row("swwae-svhn", {"labeled": None, "steps": 2000, "batch_size": 128, "unlabeled_ratio": 0}, 4.94),
+        "SVHN, all": Row(
+            "swwae-svhn", WIDER | {"labeled": None, "steps": 6500, "batch_size": 128, "unlabeled_ratio": 0}, 4.94
+        ),
         "STL-10, 1,000": Row("swwae-stl10-fold", {}, 25.20),
     },
     "ablations": {

@@ -224,8 +224,8 @@ def publish(models: Sequence[str], all_bundled: bool, owner: str, private: bool,
 
 
 def _needs_training(name: str) -> bool:
-    only_a_recipe = name in registry.entries("recipe") and name not in registry.bundled() and not Path(name).is_dir()
-    return only_a_recipe and not registry.resolve("recipe", name).dataset.folder
+    """A recipe with no weights, which generates its data."""
+    return registry.lacks_weights(name) and not registry.resolve("recipe", name).dataset.folder
 
 
 def _key_and_value(change: str) -> tuple[str, str]:

@@ -1,7 +1,6 @@
 """The Boltzmann machine, the CRF and the detectors, beside plain PyTorch and scikit-learn."""
 
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -17,12 +16,11 @@ from zoo.models.energy.chain import CRF, Chain
 from zoo.models.energy.contrastive import ContrastiveDivergence
 from zoo.models.energy.digit_figures import typeset
 from zoo.models.energy.losses import nll
-from zoo.models.energy.reader import ConvNet
 from zoo.models.energy.strings import Strings
-from zoo.models.swwae.layers import Activation, Convolution
 from zoo_kernels import cpu_loops
 
 from .harness import Case, Work, assert_agree
+from .plain import plain
 
 SWEEPS, CHAINS = 50, 100
 
@@ -123,16 +121,6 @@ def layer(device: torch.device) -> Work:
     )
 
 
-def plain_net(net: ConvNet) -> ConvNet:
-    net = deepcopy(net)
-    for place, module in enumerate(net.layers):
-        if isinstance(module, Convolution):
-            module.forward = partial(nn.Conv2d.forward, module)
-        elif isinstance(module, Activation):
-            net.layers[place] = nn.Sequential(module.norm, nn.ReLU(inplace=True))
-    return net
-
-
 def reader_and_strips(device: torch.device, count: int) -> tuple[nn.Module, Tensor]:
     model = zoo.from_pretrained("crf-digits", device=device).to(memory_format=torch.channels_last)
     clean = model.read(typeset("034789")).repeat(count, 1, 1, 1)
@@ -141,7 +129,7 @@ def reader_and_strips(device: torch.device, count: int) -> tuple[nn.Module, Tens
 
 def reading(device: torch.device, count: int) -> Work:
     model, pixels = reader_and_strips(device, count)
-    net = plain_net(model.requires_grad_(False).net)
+    net = plain(model.requires_grad_(False).net)
 
     @torch.no_grad()
     def ours() -> Tensor:
@@ -152,7 +140,7 @@ def reading(device: torch.device, count: int) -> Work:
 
 def reader_step(device: torch.device) -> Work:
     model, pixels = reader_and_strips(device, 16)
-    net, y = plain_net(model.train().net), torch.randint(10, (16, 6), device=device)
+    net, y = plain(model.train().net), torch.randint(10, (16, 6), device=device)
 
     def ours() -> Tensor:
         with cpu_loops(True):

@@ -1,7 +1,6 @@
 """LAPGAN's sampling and training step, beside the same networks on PyTorch's own ops."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from functools import partial
 
 import torch
@@ -15,11 +14,12 @@ from zoo.models.gan.recipes import PYRAMID
 from zoo_kernels import cpu_loops
 
 from .harness import Case, Work
+from .plain import plain
 
 
 def cases(device: torch.device) -> Iterator[Case]:
-    for count in (1, 1024):
-        yield Case("gan", f"{count} sample{'s' * (count > 1)}", partial(sampling, device, count))
+    for count in (1, 1024, 10240):
+        yield Case("gan", f"{count:,} sample{'s' * (count > 1)}", partial(sampling, device, count))
     for level, size in enumerate(PYRAMID.config.sizes):
         yield Case("gan", f"gradients of the {size}-pixel level, batch 32", partial(gradients, device, level))
 
@@ -27,9 +27,11 @@ def cases(device: torch.device) -> Iterator[Case]:
 def sampling(device: torch.device, count: int) -> Work:
     model, labels = zoo.from_pretrained("lapgan-cifar10", device=device), torch.arange(count) % 10
 
+    peer = plain(model)
+
     @torch.no_grad()
     def eager() -> Tensor:
-        return model(model.noises(count, generator=seeded_by(0)), model.one_hot(labels))
+        return peer(model.noises(count, generator=seeded_by(0)), model.one_hot(labels))
 
     def check(ours: Tensor, theirs: Tensor) -> None:
         assert ours.shape == theirs.shape
@@ -43,14 +45,14 @@ def gradients(device: torch.device, level: int) -> Work:
     """The peer makes the usual two passes: the discriminator's on detached fakes, and then the generator's."""
     config, size = PYRAMID.config, PYRAMID.config.sizes[level]
     duel = Duel(config, level, LAPGAN(config).levels[level]).to(device)
-    plain, weight = deepcopy(duel), config.class_weight
-    duel.to(memory_format=duel.memory_format)
+    peer, weight = plain(duel.to(memory_format=duel.memory_format)), config.class_weight
     real, low = torch.randn(2, 32, 3, size, size, device=device)
     classes = torch.eye(10, device=device)[torch.arange(32) % 10]
     z, given = (
         (low[:, :1].flip(0), [classes, low]) if level else (real.new_empty(32, config.noise).normal_(), [classes])
     )
-    batch = {"real": real, "z": z, "progress": real.new_ones(())} | dict(zip(("classes", "low"), given, strict=False))
+    batch = {"real": real, "z": z, "progress": real.new_ones(())} | {"classes": classes}
+    batch |= {"low": low, "corrupted": low} if level else {}
 
     def ours() -> Tensor:
         duel.zero_grad()
@@ -59,14 +61,15 @@ def gradients(device: torch.device, level: int) -> Work:
         return loss.detach()
 
     def eager() -> Tensor:
-        plain.zero_grad()
-        fake, judge = plain.generator(z, *given), plain.discriminator.requires_grad_()
+        peer.zero_grad()
+        fake, judge = peer.generator(z, *given), peer.discriminator.requires_grad_()
         (on_real, guesses), (on_fake, _) = judge(real, *given), judge(fake.detach(), *given)
         (
             first := F.relu(1 - on_real).mean() + F.relu(1 + on_fake).mean() + F.cross_entropy(guesses, classes)
         ).backward()
         on_fake, guesses = judge.requires_grad_(False)(fake, *given)
-        (second := weight * F.cross_entropy(guesses, classes) - on_fake.mean()).backward()
+        error = config.residual_weight * F.l1_loss(fake, real) if level else 0
+        (second := weight * F.cross_entropy(guesses, classes) - on_fake.mean() + error).backward()
         return (first + second).detach()
 
     return Work(ours, {"eager": eager})

@@ -1,7 +1,7 @@
 """Word vectors against gensim, and the other language models against plain PyTorch."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
@@ -25,6 +25,7 @@ from zoo.training.recipe import Recipe
 from zoo.training.run import Run
 
 from .harness import Case, Work
+from .plain import beside, gradient
 
 TABLE = "language"
 ARTICLES = (30, 200)  # of about 3,200 words each
@@ -33,6 +34,9 @@ ARTICLES = (30, 200)  # of about 3,200 words each
 def cases(device: torch.device) -> Iterator[Case]:
     for count in (8, 2048):
         yield Case("sentences", f"embed {count:,} sentences", partial(_sentences, count, device))
+    for count, learning in (1, False), (320, False), (32, True):
+        name = f"{'gradient' if learning else 'scores'} of {count} question{'s' * (count > 1)}, 100 candidates each"
+        yield Case("answering", name, partial(_answering, count, learning, device))
     if device.type != "cpu":
         return
     yield Case(TABLE, "the neighbours of a word", _neighbours)
@@ -145,3 +149,21 @@ def _sentences(count: int, device: torch.device) -> Work:
 
     flops = 2 * sum(map(len, sentences)) * sum(p.numel() for p in lstm.parameters())
     return Work(partial(model.encode, sentences), {"packed nn.LSTM": packed}, flops=flops)
+
+
+def _answering(count: int, learning: bool, device: torch.device, candidates: int = 100, each: int = 60) -> Work:
+    model = zoo.from_pretrained("subgraph-qa-webquestions", device=device).requires_grad_(learning)
+    words = torch.randint(1, len(model.symbols.lexicon), (count, 8), device=device)
+    symbols = torch.randint(len(model.table), (count * candidates, each), device=device)
+    weights, present = torch.rand(symbols.shape, device=device), words.new_ones(count, candidates, dtype=torch.bool)
+    places = torch.arange(len(symbols), device=device).repeat_interleave(each)
+
+    def eager() -> Tensor:
+        answers = F.embedding_bag(symbols, model.table, per_sample_weights=weights, mode="sum")
+        return (answers.view(count, candidates, -1) @ F.embedding(words, model.table).sum(1)[..., None])[..., 0]
+
+    def run(scores: Callable[[], Tensor]) -> Tensor:
+        return gradient(model, {"first": -scores().log_softmax(1)[:, 0].mean()}) if learning else scores()
+
+    ours = partial(model, words, symbols.flatten(), weights.flatten(), places, present)
+    return beside(ours, eager, run, learning, "Eager embeds each candidate with `embedding_bag`.")

@@ -1,34 +1,27 @@
 """The pose family's models, beside the same weights in plain PyTorch, and beside SciPy."""
 
-from collections.abc import Callable, Iterator
-from copy import deepcopy
+from collections.abc import Iterator
 from functools import partial
-from types import MethodType
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.optimize import least_squares
 from torch import Tensor, nn
 
 import zoo
-from zoo.core.model import Model
 from zoo.data.images import to_pixels
 from zoo.models.pose.hand.data import cropped
 from zoo.models.pose.hand.inverse import STIFFNESS, fit_hand, misses, starts
 from zoo.models.pose.hand.kinematics import HIGHEST, LOWEST, MARKS, joints_of
 from zoo.models.pose.hand.render import random_pose, rendered_frames
-from zoo.models.pose.heatmaps import log_normalised
-from zoo.models.pose.layers import Unit
 from zoo.models.pose.panda.render import rendered_people
-from zoo.models.pose.spatial import EPSILON, SpatialModel
-from zoo_kernels import cpu_loops
 
-from .harness import Case, Work, assert_agree
+from .harness import Case, Work
+from .plain import beside, gradient, plain
 
 MODELS = ("pose-lsp", "panda-rendered", "hand-rendered")
-NOTE = "Plain is the same net with PyTorch's own convolutions and batch norms, and messages by `conv2d`."
+NOTE = "Eager sends the spatial model's messages by `conv2d`."
 
 
 def cases(device: torch.device) -> Iterator[Case]:
@@ -38,29 +31,6 @@ def cases(device: torch.device) -> Iterator[Case]:
         yield Case("pose", f"`{name}`, gradients of a batch of 16", partial(gradients, name, device))
     for count in (1, 8):
         yield Case("pose", f"inverse kinematics of {count}", partial(inverse_kinematics, count))
-
-
-def plain_unit(self: Unit, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-    y = self.normalization(self.convolution(x))
-    y = y if shortcut is None else y + shortcut
-    return y.relu() if self.relu else y
-
-
-def plain_spatial(self: SpatialModel, log_maps: Tensor) -> Tensor:
-    joints, side = len(self.bias), self.weight.shape[-1]
-    kernels = self.priors.flip(2, 3).transpose(0, 1).reshape(-1, 1, side, side)
-    maps, background = log_maps.exp().clamp(min=EPSILON), F.softplus(self.bias).T.flatten()
-    messages = F.conv2d(maps, kernels, background, padding=side // 2, groups=joints)
-    weighted = self.rho.T[..., None, None] * messages.unflatten(1, (joints, joints)).log()
-    return log_normalised(self.alpha[:, None, None] * log_maps + weighted.sum(1))
-
-
-def plain(model: Model) -> Model:
-    copy = deepcopy(model)
-    for module in copy.modules():
-        if written_plainly := {Unit: plain_unit, SpatialModel: plain_spatial}.get(type(module)):
-            module.forward = MethodType(written_plainly, module)
-    return copy
 
 
 def example(model: Any, count: int) -> tuple[Tensor, dict[str, Tensor]]:
@@ -77,18 +47,10 @@ def example(model: Any, count: int) -> tuple[Tensor, dict[str, Tensor]]:
     return pixels, views | {"attributes": people.attributes.to(device)}
 
 
-def side_by_side(model: Model, run: Callable[[Model], Any], loops: bool) -> Work:
-    def ours() -> Any:
-        with cpu_loops(loops):
-            return run(model)
-
-    return Work(ours, {"plain": partial(run, plain(model))}, partial(assert_agree, tolerance=0.02), note=NOTE)
-
-
 def forward(name: str, count: int, device: torch.device) -> Work:
     model = zoo.from_pretrained(name, device=device).requires_grad_(False)
     inputs = example(model, count)[0]
-    return side_by_side(model, lambda model: model(inputs)[0], loops=count > 1)
+    return beside(model, plain(model), lambda model: model(inputs)[0], count > 1, NOTE)
 
 
 def gradients(name: str, device: torch.device) -> Work:
@@ -97,11 +59,7 @@ def gradients(name: str, device: torch.device) -> Work:
     for module in model.train().modules():
         module.training &= not isinstance(module, nn.Dropout2d)  # so that both give the same
 
-    def run(model: Model) -> Tensor:
-        weights = [weight for weight in model.parameters() if weight.requires_grad]
-        return torch.cat([x.flatten() for x in torch.autograd.grad(sum(model.loss(batch).values()), weights)])
-
-    return side_by_side(model, run, loops=True)
+    return beside(model, plain(model), lambda model: gradient(model, model.loss(batch)), True, NOTE)
 
 
 def inverse_kinematics(count: int) -> Work:

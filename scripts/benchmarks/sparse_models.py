@@ -7,18 +7,22 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
 import zoo
 from zoo.data.images import SAMPLES, read_whole
+from zoo.models.invariant.pools import EPS
 from zoo.models.sparse.denoiser import psnr
+from zoo.models.sparse.penalties import GUIDED_STEPS
 from zoo.models.sparse.photos import Photos
 from zoo_kernels import cpu_loops
 from zoo_kernels.lista import lista, reference
 
 from .commands import Output, python
 from .harness import Case, Work, assert_agree
+from .plain import beside, gradient
 
 MOST_MEGABYTES = 2000
 
@@ -26,6 +30,9 @@ MOST_MEGABYTES = 2000
 def cases(device: torch.device) -> Iterator[Case]:
     for signals in (256, 16384):
         yield Case("lista", f"{signals} signals, 400 atoms, 8 steps", partial(lista_steps, device, signals))
+    for name in ("psd-bsd", "ipsd-bsd", "rica-bsd"):
+        for count in (256, 2560):
+            yield Case("patch coders", f"`{name}`, {count:,} patches", partial(patch_step, device, name, count))
     for side in (128, 512):
         yield Case("denoising", f"{side}x{side}, grey", partial(denoising, device, side))
     yield Case("denoising", "a training batch, with gradients", partial(gradients, device))
@@ -49,6 +56,49 @@ def lista_steps(device: torch.device, signals: int) -> Work:
     return Work(
         ours, {"eager": partial(reference.lista, *inputs)}, note="Forward only, on the matrices of `lista-bsd`."
     )
+
+
+def patch_step(device: torch.device, name: str, count: int) -> Work:
+    model = zoo.from_pretrained(name, device=device)
+    y, D, config = model.signals(Photos([read_whole(SAMPLES / "cat.jpg", 1)]), count), model.dictionary, model.config
+    pooled = hasattr(config, "window")
+    bell = torch.outer(model.penalty.bell, model.penalty.bell)[None, None] if pooled else None
+
+    def sums(x: Tensor) -> Tensor:
+        sheet = F.pad(x.view(len(x), 1, *[model.penalty.side] * 2), (config.window // 2,) * 4, "circular")
+        return F.conv2d(sheet, bell).flatten(1)
+
+    def penalty(z: Tensor) -> Tensor:
+        return config.alpha * ((EPS + sums(z**2)).sqrt() if pooled else z.abs()).sum()
+
+    @torch.no_grad()
+    def infer(guess: Tensor) -> Tensor:
+        L, z, v, t = torch.linalg.eigvalsh(D.T @ D)[-1], guess, guess, 1.0
+        for _ in range(GUIDED_STEPS):
+            pulled, before = L * v + (y - v @ D) @ D.T + config.gamma * guess, z
+            if pooled:
+                z = pulled / (L + config.gamma + config.alpha * sums((EPS + sums(v**2)).rsqrt()))
+            else:
+                z = F.softshrink(pulled, config.alpha) / (L + config.gamma)
+            earlier, t = t, (1 + (1 + 4 * t * t) ** 0.5) / 2
+            v = z + (earlier - 1) / t * (z - before)
+        return z
+
+    def eager() -> dict[str, Tensor]:
+        W = F.normalize(D)
+        if name == "rica-bsd":
+            z = y @ W.T
+            return {"total": (0.5 * (config.components / config.atoms * z @ W - y).square().sum() + penalty(z)) / count}
+        z = infer(guess := model.encoder(y))
+        misfits = (y - z @ W).square().sum() + config.gamma * (z - guess).square().sum()
+        return {"total": (0.5 * misfits + penalty(z)) / count}
+
+    def ours() -> dict[str, Tensor]:
+        with torch.no_grad():
+            batch = model.training_batch(y)
+        return model.loss(batch)
+
+    return beside(ours, eager, lambda terms: gradient(model, terms()), True, "The codes, the loss and its gradient.")
 
 
 def denoising(device: torch.device, side: int) -> Work:

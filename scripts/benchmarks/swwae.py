@@ -5,11 +5,13 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor, nn
 
+import zoo
 from zoo.models.swwae.layers import Activation, Convolution, Residual, WhatWhere
 from zoo.models.swwae.model import SWWAE
 from zoo.models.swwae.recipes import STL10
@@ -17,11 +19,32 @@ from zoo.training.optimizers import build_optimizers
 from zoo.training.trainer import Trainer
 
 from .harness import Case, Work, assert_agree, compiled
+from .plain import plain
 
 
 def cases(device: torch.device) -> Iterator[Case]:
     for batch, size in [(128, 64), (128, 96), (24, 72)]:
         yield Case("training", f"batch {batch}, {size}x{size}", partial(training_step, device, batch, size))
+    for name, counts in {"swwae-stl10": (1, 37, 640), "swwae-svhn": (1, 2000)}.items():
+        for count in counts:
+            yield Case("prediction", f"`{name}`, {count:,} decoded", partial(prediction, device, name, count))
+
+
+def prediction(device: torch.device, name: str, count: int) -> Work:
+    model = zoo.from_pretrained(name, device=device)
+    peer, size = plain(model).to(memory_format=torch.channels_last), model.config.image_size
+    pictures = np.random.default_rng(0).integers(256, size=(count, size, size, 3), dtype=np.uint8)
+
+    @torch.no_grad()
+    def eager() -> list[int]:
+        batches = torch.from_numpy(pictures).split(32)
+        return torch.cat([peer(peer.as_input(batch)).softmax(1).argmax(1) for batch in batches]).tolist()
+
+    def check(ours: list[list[dict]], theirs: list[int]) -> None:
+        assert np.mean([x[0]["label"] == model.config.labels[y] for x, y in zip(ours, theirs, strict=True)]) > 0.99
+
+    note = "Ours is `predict` on arrays. Eager is channels-last, in batches of 32."
+    return Work(partial(model.predict, pictures), {"eager": eager}, check, note=note)
 
 
 class Plain(nn.Module):
@@ -70,8 +93,8 @@ def training_step(device: torch.device, batch: int, size: int) -> Work:
     on_gpu = device.type == "cuda"
 
     def peer(layout: torch.memory_format, wrap: Callable[..., nn.Module] = lambda x: x) -> Callable[[], Tensor]:
-        plain = Plain(model).to(memory_format=layout)
-        optimizers, objective = build_optimizers(plain, training), wrap(plain)
+        network = Plain(model).to(memory_format=layout)
+        optimizers, objective = build_optimizers(network, training), wrap(network)
         x = pixels.contiguous(memory_format=layout)
 
         def step() -> Tensor:

@@ -1,7 +1,6 @@
 """The models that learn from time, beside the same mathematics on PyTorch's own ops."""
 
-from collections.abc import Callable, Iterator
-from copy import deepcopy
+from collections.abc import Iterator
 from functools import partial
 from itertools import takewhile
 
@@ -13,63 +12,60 @@ import zoo
 from zoo.data.images import SAMPLES, read_whole
 from zoo.models.sparse.photos import Photos
 from zoo.models.temporal.banks import CROP
-from zoo.models.temporal.linearize import Linearizer
-from zoo.models.temporal.networks import LinearizerConfig
-from zoo_kernels import cpu_loops
+from zoo.models.temporal.linearize import MEAN, SPREAD, Linearizer
+from zoo.models.temporal.networks import Block, LinearizerConfig
 
 from .harness import Case, Work
+from .plain import beside, gradient, plain
 
-PEER_ROUNDS = range(10, 310, 10)
+PEER_ROUNDS = (1, 2, 5, 10, 20, 50, 100)
 
 
 def cases(device: torch.device) -> Iterator[Case]:
-    for count in (1, 16):
+    for count in (1, 16, 160):
         yield Case("temporal", f"next frame of {count} at 170x96", partial(prediction, device, count))
     for network in ("residual", "shallow-1"):
         yield Case("temporal", f"gradients of the {network} linearizer, batch 32", partial(linearizer, device, network))
     yield Case("temporal", "gradients of the slow and sparse bank, 16 pairs", partial(slow_bank, device))
-    for count in (1, 256):
+    for count in (1, 64, 640):
         yield Case("temporal", f"what and where of {count} clip{'s' * (count > 1)}", partial(inference, device, count))
-
-
-def with_backward(model: nn.Module, loss: Callable[[], Tensor], loops: bool) -> Callable[[], Tensor]:
-    def run() -> Tensor:
-        model.zero_grad()
-        with cpu_loops(loops):
-            (value := loss()).backward()
-        return value.detach()
-
-    return run
 
 
 def prediction(device: torch.device, count: int) -> Work:
     model = zoo.from_pretrained("linearize-davis", device=device).requires_grad_(False)
     frames = torch.rand(2, count, 1, 96, 170, device=device)
-    return Work(partial(model.next_frames, *frames), {"eager": partial(model, *frames)})
+    encoder, decoder = (plain(part) for part in (model.network.encoder, model.network.decoder))
+
+    def through(layers: nn.Sequential, x: Tensor) -> Tensor:
+        for layer in layers:
+            x = x + layer.second(layer.first(x).relu_()) if isinstance(layer, Block) else layer(x)
+        return x
+
+    def eager() -> Tensor:
+        before, now = through(encoder, (frames.flatten(0, 1) - MEAN) / SPREAD).unflatten(1, (2, -1)).chunk(2)
+        z = torch.cat([(before[:, 0] + now[:, 0]) / 2, 2 * now[:, 1] - before[:, 1]], 1)
+        return (through(decoder, z) * SPREAD + MEAN).clamp(0, 1)
+
+    return Work(partial(model.next_frames, *frames), {"eager": eager})
 
 
 def linearizer(device: torch.device, network: str) -> Work:
-    plain = Linearizer(LinearizerConfig(network=network, curvature=0.1)).to(device)
-    model, batch = (
-        deepcopy(plain).to(memory_format=plain.memory_format),
-        {"frames": torch.rand(32, 3, 32, 32).to(device)},
-    )
-    ours, eager = (with_backward(m, lambda m=m: sum(m.loss(batch).values()), m is model) for m in (model, plain))
-    return Work(ours, {"eager": eager})
+    model = Linearizer(LinearizerConfig(network=network, curvature=0.1)).to(device, memory_format=torch.channels_last)
+    batch = {"frames": torch.rand(32, 3, 32, 32, device=device)}
+    return beside(model, plain(model), lambda model: gradient(model, model.loss(batch)), True)
 
 
 def slow_bank(device: torch.device) -> Work:
-    plain = zoo.from_pretrained("slowsparse-davis", device=device).bank("slow")
-    bank, x = deepcopy(plain).to(memory_format=plain.memory_format), torch.randn(32, 1, CROP, CROP, device=device)
+    bank = zoo.from_pretrained("slowsparse-davis", device=device).bank("slow").to(memory_format=torch.channels_last)
+    x, config = torch.randn(32, 1, CROP, CROP, device=device), bank.config
 
-    def eager() -> Tensor:
-        h, config = plain(x), plain.config
+    def eager(batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        h = bank(x)
         now, later = (F.avg_pool3d(h.square(), 4, (4, 2, 2), divisor_override=1) + 1e-12).sqrt().chunk(2)
-        total = (plain.decode(h) - x).square().sum() + config.alpha * h.sum() + config.beta * (now - later).abs().sum()
-        return total / x.numel()
+        total = (bank.decode(h) - x).square().sum() + config.alpha * h.sum() + config.beta * (now - later).abs().sum()
+        return {"total": total / x.numel()}
 
-    ours = with_backward(bank, lambda: sum(bank.loss({"x": x}).values()), True)
-    return Work(ours, {"eager": with_backward(plain, eager, False)})
+    return beside(bank.loss, eager, lambda loss: gradient(bank, loss({"x": x})), True)
 
 
 def inference(device: torch.device, count: int) -> Work:
@@ -77,9 +73,9 @@ def inference(device: torch.device, count: int) -> Work:
     model = zoo.from_pretrained("whatwhere-bsd", device=device).requires_grad_(False)
     config, D, A = model.config, model.dictionary, model.A
     y = model.signals(Photos([read_whole(SAMPLES / "cat.jpg", 1)]), count, config.reach)
-    L, L_A = (torch.linalg.matrix_norm(matrix, 2) ** 2 for matrix in (D, A))
 
     def eager(rounds: int) -> tuple[Tensor, Tensor]:
+        L, L_A = (torch.linalg.eigvalsh(gram)[-1] for gram in (D.T @ D, A @ A.T))
         h, s = y.new_full((count, len(A)), len(D) / len(A)), y.new_zeros(count, config.frames, len(D))
         for _ in range(rounds):
             c = model.gates(h)
@@ -97,5 +93,5 @@ def inference(device: torch.device, count: int) -> Work:
 
     reached = energy(*model.infer(y))
     rounds = max(takewhile(lambda n: energy(*eager(n)) >= reached, PEER_ROUNDS), default=1)
-    note = f"The peer stops after {rounds} rounds, while its energy is still above ours."
+    note = f"The what and where's peer stops while its energy is above ours, and by {PEER_ROUNDS[-1]} rounds."
     return Work(partial(model.infer, y), {"eager": partial(eager, rounds)}, check, note=note)

@@ -24,15 +24,19 @@ SHOWN_LABELS = 3
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Eval mode, whatever mode each module is in; afterwards they are as they were."""
-    modes = {module: module.training for module in model.modules()}
+    modules = [model]
+    for module in modules:  # `model.modules()` builds every name, which is slow beside a small prediction
+        modules += [child for child in module._modules.values() if child is not None]
+    modes = [module.training for module in modules]
+    if not any(modes):
+        yield
+        return
     try:
-        if any(modes.values()):
-            model.eval()
+        model.eval()
         yield
     finally:
-        for module, training in modes.items():
-            if module.training != training:  # setting a module's attribute is slow beside a small prediction
-                module.training = training
+        for module, training in zip(modules, modes, strict=True):
+            module.training = training
 
 
 class Model(nn.Module):

@@ -67,7 +67,7 @@ def local_folder(source: str | os.PathLike[str]) -> Path | None:
         raise ZooError(f"{source} is a file: give the folder that holds {CONFIG}")
     if isinstance(source, str) and hub.is_hub_id(source):
         return None
-    if source in registry.entries("recipe"):
+    if registry.lacks_weights(source):
         raise ZooError(f"{source} has no bundled weights: run `zoo train {source}`, and then give runs/{source}")
     if isinstance(source, str) and path.name == source:
         raise unknown("model", source, bundled)

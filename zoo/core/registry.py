@@ -4,6 +4,7 @@ Each family's `__init__.py` lists its `ARCHITECTURES` and `RECIPES` as `name: "m
 Those lists are the only way from a name, such as one in a downloaded config, to code.
 """
 
+import os
 from importlib import import_module, resources
 from pathlib import Path
 from pkgutil import iter_modules
@@ -45,3 +46,8 @@ def resolve(kind: str, name: str) -> Any:
         raise unknown(kind, name, known)
     module, _, attribute = known[name].rpartition(".")
     return getattr(import_module(module), attribute)
+
+
+def lacks_weights(source: str | os.PathLike[str]) -> bool:
+    """Whether it names a recipe, and neither a bundled model nor a folder."""
+    return source in entries("recipe") and source not in bundled() and not Path(source).is_dir()

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
-from .errors import ZooError
+from .errors import ZooError, naming
 from .progress import track
 
 T = TypeVar("T")
@@ -42,5 +42,4 @@ def attempts(files: Sequence[str], predict: Callable[[str], T]) -> Iterator[tupl
     """Each file with its result, or with an error that names it."""
     for file in track(files, "predicting", len(files)):
         result = attempt(predict, file)
-        unnamed = isinstance(result, ZooError) and file not in str(result)
-        yield file, ZooError(f"{file}: {result}") if unnamed else result
+        yield file, naming(file, result) if isinstance(result, ZooError) else result

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageSequence
 
-from zoo.core.errors import ZooError
+from zoo.core.errors import ZooError, naming
 
 from .datasets import Source
 from .folders import visible
@@ -37,7 +37,7 @@ class Clip:
             try:
                 frame = read_whole(source, channels)
             except ZooError as error:
-                raise (error if name in str(error) else ZooError(f"{name}: {error}")) from None
+                raise naming(name, error) from None
             shape, count = shape or frame.shape, count + 1
             if frame.shape[:2] != shape[:2]:
                 sizes = f"{frame.shape[1]}x{frame.shape[0]}, but the frames before it are {shape[1]}x{shape[0]}"

@@ -17,7 +17,7 @@ from zoo.data.images import SAMPLES, read_image
 from zoo.data.step import Step
 from zoo.models.gan import recipes, scoring
 from zoo.models.gan.config import LAPGANConfig
-from zoo.models.gan.duel import Duel, level_batches, with_samples
+from zoo.models.gan.duel import Duel, level_batches
 from zoo.models.gan.model import LAPGAN
 from zoo.models.gan.pyramid import collapse, down, laplacian_pyramid
 
@@ -61,24 +61,26 @@ def test_sampling_collapses_the_generated_residuals():
     assert_close(model.grow(model.noises(3), torch.eye(2)[[0, 1, 0]])[-1], collapse(residuals))
 
 
-def test_a_sample_is_split_as_a_real_image_is(colours):
-    batches = level_batches(SMALL, 2, load_images(colours, "train", 16, 3), 4, True, CPU)
-    batch = with_samples(LAPGAN(SMALL).eval(), 2, batches)(Step(1, 2, 0))
-    assert_close(batch["blur"] @ (batch["low"] + batch["real"]) @ batch["blur"].T, batch["low"])
+def test_the_residual_error_is_that_of_the_finished_image(colours):
+    batch = level_batches(SMALL, 2, load_images(colours, "train", 16, 3), 4, True, CPU)(Step(1, 2, 0))
+    duel, corrupted = Duel(SMALL, 2, LAPGAN(SMALL).levels[2]), batch["corrupted"]
+    assert 0.01 < (corrupted - batch["low"]).std() < SMALL.corruption
+    error = corrupted + duel.generator(batch["z"], batch["classes"], corrupted) - (batch["low"] + batch["real"])
+    assert_close(duel.loss(batch)["residual"], SMALL.residual_weight * error.abs().mean())
 
 
-@pytest.mark.parametrize(("level", "repairs"), [(0, False), (1, False), (1, True)])
+@pytest.mark.parametrize("level", [0, 1])
 @pytest.mark.parametrize("spectral_norm", [False, True])
-def test_each_term_trains_one_player(colours, level, repairs, spectral_norm):
+def test_each_term_trains_one_player(colours, level, spectral_norm):
     config = replace(SMALL, spectral_norm=spectral_norm)
     duel = Duel(config, level, LAPGAN(config).levels[level])
     batches = level_batches(config, level, load_images(colours, "train", 16, 3), 4, True, CPU)
-    terms = duel.loss((with_samples(LAPGAN(config).eval(), level, batches) if repairs else batches)(Step(1, 2, 0)))
+    terms = duel.loss(batches(Step(1, 2, 0)))
     names, weights = zip(*duel.named_parameters(), strict=True)
     for term, loss in terms.items():
         gradients = torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)
         trained = {name.split(".")[0] for name, x in zip(names, gradients, strict=True) if x is not None and x.any()}
-        assert trained == {"generator" if term in ("generator", "fake_class") else "discriminator"}
+        assert trained == {"generator" if term in ("generator", "fake_class", "residual") else "discriminator"}
 
 
 @given(st.integers(2, 12), st.integers(0, 100))

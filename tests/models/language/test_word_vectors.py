@@ -118,3 +118,12 @@ def test_the_talks_analogy_and_an_unknown_word_on_the_command_line(cli, tmp_path
         "china", "beijing", "france"
     )
     assert "paris" in cli("run", "word2vec-wiki", "analogy", "China", "Beijing", "France", "top=1")[1]
+
+
+def test_neighbours_follow_vectors_that_are_rescaled_in_place():
+    model = WordVectors.from_table(list("abcdefgh"), torch.randn(8, 5))
+    before = model.neighbours("a")
+    model.vectors.data *= torch.logspace(-1, 1, 8)[:, None]
+    assert model.neighbours("a") == [
+        {"label": x["label"], "score": pytest.approx(x["score"], abs=1e-5)} for x in before
+    ]

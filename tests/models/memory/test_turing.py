@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import zoo
 from zoo.core.errors import ZooError
-from zoo.models.memory.turing import TuringConfig, TuringMachine, address, write
+from zoo.models.memory.turing import TuringConfig, TuringMachine, address, heads_from, unit, write
 
 
 @given(st.integers(0, 1000), st.integers(3, 9))
@@ -25,7 +25,8 @@ def test_addressing_is_the_papers_four_steps(seed, slots):
     content = softmax(beta * memory @ key / np.linalg.norm(memory, axis=1) / np.linalg.norm(key))
     gated = g * content + (1 - g) * previous
     shifted = np.array([sum(s[by + 1] * gated[(i - by) % slots] for by in (-1, 0, 1)) for i in range(slots)])
-    ours = address(*(torch.from_numpy(x)[None] for x in (head, memory, previous)))[0]
+    head, memory, previous = (torch.from_numpy(x)[None] for x in (head, memory, previous))
+    ours = address(heads_from(head[None])[0], unit(memory), previous)[0]
     assert ours.numpy() == pytest.approx(shifted**gamma / (shifted**gamma).sum(), abs=1e-8)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,12 +13,12 @@ from torch import Tensor
 
 from zoo.core.errors import ZooError, unknown
 from zoo.core.model import Model
-from zoo.core.results import TOP, attempts, ranking
+from zoo.core.results import TOP, Ranking, attempt, attempts, check_top, ranking
 from zoo.core.settings import check_range
 from zoo.data.datasets import locate
 from zoo.data.folders import named_images, shown_images
 from zoo.data.handwriting import read_digit
-from zoo.data.images import ImageInput, read_image
+from zoo.data.images import ImageInput, one_or_several, read_image
 from zoo.data.official import DIGITS
 from zoo.data.store import NO_LABEL
 from zoo.models.sparse.image_model import as_picture
@@ -92,12 +92,14 @@ class RBM(Model):
             image = read_digit(image)
         return torch.from_numpy(read_image(image, size, channels=1).ravel() / 255).to(self.machine.mean)
 
-    def predict(self, image: ImageInput, top: int = TOP) -> Any:  # type: ignore[override]
-        """The `top` labels by `p(label | pixels)`; for a list of pictures, one such list each."""
+    def predict(self, images: ImageInput | Iterable[ImageInput], top: int = TOP) -> Any:  # type: ignore[override]
+        """The `top` labels by `p(label | pixels)`; for several pictures, one such list each."""
         if not self.config.labels:
             raise ZooError("this machine has no label units: use its methods `energy` and `sample`")
-        if isinstance(image, list | tuple):
-            return [self.predict(each, top) for each in image]
+        check_top(top)
+        return one_or_several(images, lambda each: (attempt(self._ranking, image, top) for image in each))
+
+    def _ranking(self, image: ImageInput, top: int) -> Ranking:
         with self.inference():
             return ranking((-self(self.read(image)[None])[0]).softmax(0), self.config.labels, top)
 

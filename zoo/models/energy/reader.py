@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from zoo.core.model import Model
-from zoo.core.results import attempts
+from zoo.core.results import Ranking, attempt, attempts
 from zoo.core.settings import check_range
 from zoo.data.datasets import locate
 from zoo.data.folders import named_images, shown_images
 from zoo.data.handwriting import read_line
-from zoo.data.images import ImageInput
+from zoo.data.images import ImageInput, one_or_several
 from zoo.data.official import DIGITS
-from zoo.models.swwae.layers import convolution
+from zoo.models.swwae.layers import MaxPool, convolution
 
 from .chain import CRF, PADDING
 from .losses import nll
@@ -50,13 +50,13 @@ class ConvNet(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(
             *convolution(1, maps, 3, batch_norm=True),
-            nn.MaxPool2d(2),
+            MaxPool(part_windows=False),
             *convolution(maps, 2 * maps, 3, batch_norm=True),
-            nn.MaxPool2d(2),
+            MaxPool(part_windows=False),
             *convolution(2 * maps, 4 * maps, 3, batch_norm=True),
             nn.Conv2d(4 * maps, 4 * maps, (SIDE // STRIDE, 3), padding=(0, 1), bias=False),
             nn.BatchNorm2d(4 * maps),
-            nn.ReLU(),
+            nn.ReLU(inplace=True),
         )
         self.head = nn.Linear(4 * maps, symbols + 1)
 
@@ -125,13 +125,14 @@ class DigitReader(Model):
         """Whether each picture is likelier under the counted transitions than under independent digits."""
         return replace(alone, crf=self.counted).free_energy() < alone.free_energy()
 
-    def predict(self, image: ImageInput, transitions: bool | None = None) -> Any:  # type: ignore[override]
-        """The string in a picture of one line of digits, with its probability; for a list, one such for each.
+    def predict(self, images: ImageInput | Iterable[ImageInput], transitions: bool | None = None) -> Any:  # type: ignore[override]
+        """The string in a picture of one line of digits, with its probability; for several, a list each.
 
         By default the transitions are used only if the digits seem to follow the chain, since they mislead otherwise.
         """
-        if isinstance(image, list | tuple):
-            return [self.predict(each, transitions) for each in image]
+        return one_or_several(images, lambda each: (attempt(self._string, image, transitions) for image in each))
+
+    def _string(self, image: ImageInput, transitions: bool | None) -> Ranking:
         with self.inference():
             strings = self(pixels := self.read(image), transitions=bool(transitions))
             if transitions is None and self.follows_chain(strings):

@@ -18,10 +18,9 @@ from zoo.training.optimizers import Muon
 from zoo.training.settings import Training
 
 from .config import LAPGANConfig
-from .model import LAPGAN
-from .networks import COLOURS, Discriminator
+from .networks import COLOURS, Discriminator, Refiner
 from .objective import discriminator_loss, frozen, generator_loss
-from .pyramid import down, gaussian_pyramid, up
+from .pyramid import gaussian_pyramid, up
 
 ADAM_SHARE = 0.25  # of Muon's rate, for the layers that Muon leaves
 
@@ -30,12 +29,13 @@ ADAM_SHARE = 0.25  # of Muon's rate, for the layers that Muon leaves
 class DuelTraining(Training):
     shares: tuple[float, ...] = (1.0,)  # of `steps` that each level takes
     momentum: float = 0.2
-    discriminator_rate: float = 2.5  # as a multiple of the generator's
+    discriminator_rate: float = 2.5  # as a multiple of `learning_rate`
+    finer_rate: float = 5.0  # likewise, of a finer level's generator, whose L1 error steadies it
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, 0, 0.999, "momentum")
-        check_range(self, 0, 1000, "discriminator_rate")
+        check_range(self, 0, 1000, "discriminator_rate", "finer_rate")
         if self.optimizer == "sgd" or not all(0 < share <= 1000 for share in self.shares):
             raise ZooError(f"a GAN needs adamw or muon, and positive shares, got {self.optimizer} and {self.shares}")
 
@@ -50,28 +50,27 @@ class Duel(Model):
     def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The classes weigh on the generator more and more: from the start, they would leave it one image each."""
         real, classes, game = batch["real"], batch["classes"], self.config.game
-        lows = fake_lows = [batch["low"]] if "low" in batch else []
-        if "sampled" in batch:  # the finished sample is split as a real image is, so its coarse part is judged too
-            image = batch["sampled"] + self.generator(batch["z"], classes, batch["sampled"])
-            fake_lows = [batch["blur"] @ image @ batch["blur"].T]
-            fake = image - fake_lows[0]
+        if lows := [batch["low"]] if "low" in batch else []:  # it completes a corrupted copy, and so learns to repair
+            fake = batch["corrupted"] - batch["low"] + self.generator(batch["z"], classes, batch["corrupted"])
         else:
-            fake = self.generator(batch["z"], classes, *lows)
-        pairs = zip([real, classes, *lows], [fake, classes, *fake_lows], strict=True)
-        scores, guesses = self.discriminator(*(torch.cat([x, other.detach()]) for x, other in pairs))
-        fooling, fake_guesses = frozen(self.discriminator)(fake, classes, *fake_lows)
+            fake = self.generator(batch["z"], classes)
+        scores, guesses = self.discriminator(
+            torch.cat([real, fake.detach()]), *(torch.cat([x, x]) for x in (classes, *lows))
+        )
+        fooling, fake_guesses = frozen(self.discriminator)(fake, classes, *lows)
         return {
             "discriminator": discriminator_loss(scores[: len(real)], scores[len(real) :], game),
             "real_class": F.cross_entropy(guesses[: len(real)], classes),
             "generator": generator_loss(fooling, game),
             "fake_class": batch["progress"] * self.config.class_weight * F.cross_entropy(fake_guesses, classes),
-        }
+        } | ({"residual": self.config.residual_weight * F.l1_loss(fake, real)} if lows else {})
 
 
 def optimizers(duel: Duel, training: DuelTraining) -> list[Optimizer]:
     """Little momentum, since each player's loss moves under it."""
     built: list[Optimizer] = []
-    for player, share in (duel.generator, 1.0), (duel.discriminator, training.discriminator_rate):
+    own = training.finer_rate if isinstance(duel.generator, Refiner) else 1.0
+    for player, share in (duel.generator, own), (duel.discriminator, training.discriminator_rate):
         rate, weights = share * training.learning_rate, list(player.parameters())
         hidden = [training.optimizer == "muon" and p.dim() == 4 and len(p) != 4 * COLOURS for p in weights]
         rest = [p for p, is_hidden in zip(weights, hidden, strict=True) if not is_hidden]
@@ -99,22 +98,8 @@ def level_batches(
         if not level:
             return given | {"real": levels[0], "z": torch.randn(len(x), config.noise, device=device)}
         low = up(levels[0], size)
-        return given | {"real": levels[1] - low, "low": low, "z": torch.randn_like(low[:, :1])}
-
-    return batch
-
-
-def with_samples(
-    model: LAPGAN, level: int, batches: Callable[[Step], dict[str, Tensor]]
-) -> Callable[[Step], dict[str, Tensor]]:
-    """Adds what the trained coarser levels draw, and `up(down(x))` along one axis as a matrix."""
-    coarse, size = model.config.sizes[level - 1 : level + 1]
-    blur = up(down(torch.eye(size, device=model.device)[None, None], (coarse, size)), size)[0, 0]
-
-    @torch.no_grad()
-    def batch(step: Step) -> dict[str, Tensor]:
-        real = batches(step)
-        drawn = model.grow(model.noises(len(real["classes"]))[:level], real["classes"])[-1]
-        return real | {"sampled": up(drawn, size), "blur": blur}
+        noise = config.corruption * torch.rand_like(x[:, :1, :1, :1]) * torch.randn_like(levels[0])
+        given |= {"low": low, "corrupted": up(levels[0] + noise, size)}
+        return given | {"real": levels[1] - low, "z": torch.randn_like(low[:, :1])}
 
     return batch

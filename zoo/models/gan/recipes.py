@@ -7,7 +7,7 @@ from zoo.training.recipe import Fitted, Recipe
 from zoo.training.run import Run
 
 from .config import LAPGANConfig
-from .duel import Duel, DuelTraining, level_batches, optimizers, with_samples
+from .duel import Duel, DuelTraining, level_batches, optimizers
 from .judge import CIFAR10, CLASSES, LOSSY_COPY
 from .model import LAPGAN
 from .scoring import SCORED, Real, feature_function, score
@@ -31,7 +31,7 @@ def fit_pyramid(recipe: Recipe, data: Source, run: Run) -> Fitted:
         batches = level_batches(config, level, real.train, training.batch_size, recipe.feed.flip, run.device)
         fit(
             Duel(config, level, generator),
-            with_samples(model, level, batches) if level and config.repairs else batches,
+            batches,
             replace(training, steps=steps[level]),
             run,
             optimizers=optimizers,  # type: ignore[arg-type]
@@ -59,8 +59,8 @@ PYRAMID = Recipe(
     config=LAPGANConfig(labels=CLASSES),
     feed=Mirroring(),
     training=DuelTraining(
-        steps=11600,
-        shares=(0.64, 0.36),
+        steps=20000,
+        shares=(0.93, 0.07),
         batch_size=32,
         optimizer="muon",
         learning_rate=0.004,
@@ -73,8 +73,8 @@ PYRAMID = Recipe(
     limits=(
         "Most samples are not recognisable objects. They have their class's colours, layout and textures, which is "
         "enough for a small ConvNet, and seldom for the DINOv2 probe. Training took minutes on one core.",
-        "The plain GAN of the recipe gan-cifar10, trained for as long, draws better samples. It cannot enlarge images.",
-        "Unlike the paper's, its finer level learnt on the coarser one's samples, and not on real images.",
+        "Unlike the paper's, its finer level learnt mostly from an L1 error, on coarse images with noise added. Its "
+        "detail is therefore smooth, and hardly varies with that level's z.",
         "The detail that it adds to a photo is invented, and was learnt at 32 pixels.",
         LOSSY_COPY,
     ),
@@ -85,6 +85,6 @@ SINGLE = replace(
     PYRAMID,
     name="gan-cifar10",
     config=replace(PYRAMID.config, sizes=(32,), widths=(32,)),
-    training=replace(PYRAMID.training, steps=8400, shares=(1.0,)),
+    training=replace(PYRAMID.training, steps=14500, shares=(1.0,)),
     tiny=TINY | {"sizes": [10], "widths": [4]},
 )

@@ -19,7 +19,7 @@ from zoo.data.folders import visible
 from zoo.data.images import IMAGENET_MEAN, IMAGENET_STD, to_pixels
 from zoo.data.store import NO_LABEL, Images
 from zoo.data.tables import holds_tables
-from zoo.models.sparse.image_model import SCORING_SEED, seeded
+from zoo.models.sparse.image_model import SCORING_SEED, scoring_generator
 
 from .config import LAPGANConfig
 from .judge import CONVNET
@@ -100,7 +100,7 @@ class Real:
 @torch.no_grad()
 def score(model: LAPGAN, real: Real) -> dict[str, float]:
     """The samples have the classes of the scored images, and 8 bits a colour as those do."""
-    config, device, generator = model.config, model.device, seeded()
+    config, device, generator = model.config, model.device, scoring_generator()
     scored, train = (x[torch.randperm(len(x), generator=generator)[:SCORED]] for x in (real.scored, real.train))
     if config.labels:
         scored, train = scored.named(config.labels), train.named(config.labels)
@@ -129,7 +129,7 @@ def score(model: LAPGAN, real: Real) -> dict[str, float]:
 
 def residual_diversity(model: LAPGAN, labels: Tensor) -> float:
     """Of two residuals for one l: 0 if the finest generator ignores z, and 100 if it ignores all else."""
-    generator, classes = seeded(), model.one_hot(labels)
+    generator, classes = scoring_generator(), model.one_hot(labels)
     with model.inference():
         *coarser, z = model.noises(len(labels), generator=generator)
         low = up(model.grow(coarser, classes)[-1], model.config.sizes[-1])

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from zoo.models.sparse.image_model import seeded
+from zoo.models.sparse.image_model import scoring_generator
 from zoo.models.sparse.photos import Photos
 
 SHIFTS, ROTATIONS = range(9), range(0, 45, 5)  # pixels and degrees
@@ -49,7 +49,7 @@ def distances(features: Features, views: Sequence[Tensor]) -> dict[str, list[flo
 def invariance_curves(
     features: Features, photos: Photos, size: int, device: torch.device
 ) -> dict[str, dict[str, list[float]]]:
-    crops = photos.crops(PATCHES, crop_size(size), seeded()).to(device)
+    crops = photos.crops(PATCHES, crop_size(size), scoring_generator()).to(device)
     return {
         "shift": distances(features, [shifted(crops, size, by) for by in SHIFTS]),
         "rotation": distances(features, [rotated(crops, size, degrees) for degrees in ROTATIONS]),

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from zoo.core.errors import ZooError
 from zoo.models.sparse.coder import PatchCoder
 from zoo.models.sparse.constraints import along_orthonormal, along_unit, orthonormal_rows, random_atoms, unit_rows
-from zoo.models.sparse.image_model import seeded
+from zoo.models.sparse.image_model import scoring_generator
 from zoo.models.sparse.penalties import half_square
 from zoo.models.sparse.photos import Photos
 
@@ -114,7 +114,7 @@ class StudentT(LinearFilters):
         unit_rows(self.dictionary)
 
     def score(self, photos: Photos) -> dict[str, float]:
-        batch = _noisy(self.signals(photos, SCORED_PATCHES), seeded())
+        batch = _noisy(self.signals(photos, SCORED_PATCHES), scoring_generator())
         return super().score(photos) | {
             "score_matching": float(sum(self.loss(batch).values())),
             "gaussian_score_matching": half_square(batch["y"]).item() - self.config.components,

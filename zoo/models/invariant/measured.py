@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from zoo.models.sparse.coder import Coder
-from zoo.models.sparse.image_model import seeded
+from zoo.models.sparse.image_model import scoring_generator
 from zoo.models.sparse.photos import Photos
 
 from .gabor import fit_gabors
@@ -96,7 +96,7 @@ class Pooled(Mapped):
     def compared(self, pixels: Tensor) -> dict[str, Tensor]:
         """The learned pools, pools of the same shape over shuffled units, and no pools."""
         z = self.encode(self.whiten(pixels))
-        shuffled = z[:, torch.randperm(z.shape[1], generator=seeded())]
+        shuffled = z[:, torch.randperm(z.shape[1], generator=scoring_generator())]
         return {"pools": self.features(z), "random_pools": self.features(shuffled), "codes": z}
 
     def curves(self, photos: Photos) -> dict[str, dict[str, list[float]]]:

@@ -12,7 +12,7 @@ from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 from zoo.models.sparse.coder import CoderConfig
 from zoo.models.sparse.penalties import GUIDED_STEPS, L1
-from zoo.models.sparse.solvers import after, lipschitz, proximal_descent
+from zoo.models.sparse.solvers import guided_descent
 from zoo_kernels import group_l2_pool
 
 from .layouts import Layout, group_layout, torus_layout
@@ -117,13 +117,13 @@ class Torus(Sheet):
         self, y: Tensor, dictionary: Tensor, alpha: float, guess: Tensor | None = None, gamma: float = 0
     ) -> Tensor:
         """As `L1.infer`. Overlapping pools have no shrinkage, so each step bounds the penalty by a parabola."""
-        start, L = y.new_zeros(len(y), self.count) if guess is None else guess, lipschitz(dictionary)
 
-        def step(z: Tensor) -> Tensor:
-            curvature = alpha * self.spread((EPS + self.sums(z.square())).rsqrt())
-            return (L * z + (y - z @ dictionary) @ dictionary.T + gamma * start) / (L + gamma + curvature)
+        def prox(pulled: Tensor, z: Tensor, curvature: float) -> Tensor:
+            return pulled / (curvature + alpha * self.spread((EPS + self.sums(z.square())).rsqrt()))
 
-        return after(UNGUIDED_STEPS if guess is None else GUIDED_STEPS, proximal_descent(step, start))
+        if guess is None:
+            return guided_descent(y, dictionary, y.new_zeros(len(y), self.count), gamma, prox, UNGUIDED_STEPS)
+        return guided_descent(y, dictionary, guess, gamma, prox, GUIDED_STEPS)
 
     def layout(self) -> Layout:
         return torus_layout(self.side)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from zoo.models.sparse.image_model import seeded
+from zoo.models.sparse.image_model import scoring_generator
 
 from .gabor import Gabors
 from .layouts import Layout
@@ -26,7 +26,11 @@ def topography(gabors: Gabors, usable: Tensor, layout: Layout) -> dict[str, floa
     both = usable[a] & usable[b]
     if not both.any():
         return {}
-    orders, (units,), generator = torch.arange(len(usable)).repeat(1 + PERMUTATIONS, 1), torch.where(usable), seeded()
+    orders, (units,), generator = (
+        torch.arange(len(usable)).repeat(1 + PERMUTATIONS, 1),
+        torch.where(usable),
+        scoring_generator(),
+    )
     for order in orders[1:]:
         order[units] = units[torch.randperm(len(units), generator=generator)]
     a, b = orders[:, a[both]], orders[:, b[both]]

@@ -1,9 +1,12 @@
 """The Hessian of any model's loss, known only by its products with vectors."""
 
 import warnings
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -78,9 +81,17 @@ class Hessian:
     def matrix(self) -> Tensor:
         if self.size > MOST_DENSE:
             raise ZooError(f"{self.size:,} parameters are too many for a dense Hessian: the limit is {MOST_DENSE:,}")
-        places = torch.arange(self.size)
-        with self._products() as times:
-            return torch.stack([times(places == place) for place in track(range(self.size), "products", self.size)])
+        upper = self.parameters[0].new_zeros(self.size, self.size)
+        starts = [0, *accumulate(parameter.numel() for parameter in self.parameters)]
+        with self._twice_differentiable():
+            for gradients in self._gradients():
+                for row in track(range(self.size), "rows", self.size):
+                    # H is symmetric, so a row needs no earlier parameter, and its pass stops short of them.
+                    k = bisect(starts, row) - 1
+                    if gradients[k].requires_grad:
+                        entry = gradients[k].flatten()[row - starts[k]]
+                        upper[row, starts[k] :] += _flat(_gradient(entry, self.parameters[k:], retain_graph=True))
+        return upper.triu_().add_(upper.triu(1).T)
 
     def extremes(self, count: int = 1, lowest: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The highest eigenvalues, or the lowest, the most extreme first, and their eigenvectors as rows."""
@@ -124,33 +135,43 @@ class Hessian:
         return spectrum.index(tolerance)
 
     @contextmanager
-    def _products(self) -> Iterator[Callable[[Tensor], Tensor]]:
+    def _twice_differentiable(self) -> Iterator[None]:
         """The fused kernels of attention and of cuDNN's recurrent nets have no second derivative."""
         cudnn, recurrent = torch.backends.cudnn.enabled, any(isinstance(m, nn.RNNBase) for m in self.model.modules())
         try:
             torch.backends.cudnn.enabled = cudnn and not recurrent
             with evaluating(self.model), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
-                kept = list(self._gradients()) if len(self.batches) == 1 else None  # one graph serves every product
-                yield lambda vector: self._product(kept or self._gradients(), vector.to(self.parameters[0]))
+                yield
         finally:
             torch.backends.cudnn.enabled = cudnn
 
-    def _gradients(self) -> Iterator[Tensor]:
+    @contextmanager
+    def _products(self) -> Iterator[Callable[[Tensor], Tensor]]:
+        with self._twice_differentiable():
+            kept = list(self._gradients()) if len(self.batches) == 1 else None  # one graph serves every product
+            yield lambda vector: self._product(kept or self._gradients(), vector.to(self.parameters[0]))
+
+    def _gradients(self) -> Iterator[Sequence[Tensor]]:
+        """For each batch, its share of each parameter's."""
         total, device = sum(len(targets) for _, targets in self.batches), self.parameters[0].device
         for pair in self.batches:
             inputs, targets = (part.to(device) if isinstance(part, Tensor) else part for part in pair)
             loss = self.loss(self.model(inputs), targets)
             if loss.dim() or not loss.isfinite():
                 raise ZooError(f"the loss must be one finite number, got {tuple(loss.shape) or loss.item()}")
-            yield self._flat_gradient(loss * len(targets) / total, create_graph=True)
+            yield _gradient(loss * len(targets) / total, self.parameters, create_graph=True)
 
-    def _product(self, gradients: Iterable[Tensor], vector: Tensor) -> Tensor:
-        terms = (self._flat_gradient(g @ vector, retain_graph=True) for g in gradients if g.requires_grad)
+    def _product(self, gradients: Iterable[Sequence[Tensor]], vector: Tensor) -> Tensor:
+        slopes = (_flat(parts) @ vector for parts in gradients)
+        terms = (_flat(_gradient(x, self.parameters, retain_graph=True)) for x in slopes if x.requires_grad)
         return sum(terms, torch.zeros_like(vector))
 
-    def _flat_gradient(self, scalar: Tensor, **options: Any) -> Tensor:
-        parts = torch.autograd.grad(scalar, self.parameters, materialize_grads=True, **options)
-        return torch.cat([part.flatten() for part in parts])
+
+_gradient = partial(torch.autograd.grad, materialize_grads=True)
+
+
+def _flat(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat([part.flatten() for part in parts])
 
 
 def _quadrature(times: Callable[[Tensor], Tensor], probe: Tensor, steps: int) -> np.ndarray:

@@ -151,14 +151,19 @@ class WordVectors(Model):
         cosines = table @ (query / max(np.linalg.norm(query), 1e-12))
         cosines *= scales
         cosines[given] = -np.inf
-        return ranking(cosines, self.words, top)
+        found = ranking(cosines, self.words, top)
+        used = given + [self.numbers[entry["label"]] for entry in found]
+        if (abs(_inverse_lengths(table[used]) - scales[used]) > 1e-4 * scales[used]).any():
+            self._kept = None  # they were written to through `.data` or NumPy, which moves no version
+            return self.nearest(plus, minus, top=top)
+        return found
 
     def _searched(self) -> tuple[np.ndarray, np.ndarray]:
         """The vectors and their inverse lengths, until they are written to or moved. NumPy dispatches sooner."""
         state = (self.vectors.data_ptr(), self.vectors._version)
         if self._kept is None or self._kept[0] != state:
-            table = self.vectors.detach().float().cpu()
-            self._kept = state, table.numpy(), 1 / table.norm(dim=1).clamp(min=1e-12).numpy()
+            table = self.vectors.detach().float().numpy(force=True)
+            self._kept = state, table, _inverse_lengths(table)
         return self._kept[1:]
 
     def directions(self, rows: Any = slice(None)) -> Tensor:
@@ -196,3 +201,7 @@ class WordVectors(Model):
         from .figures import word_pairs
 
         return word_pairs(self, inputs)
+
+
+def _inverse_lengths(rows: np.ndarray) -> np.ndarray:
+    return 1 / np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(min=1e-12)

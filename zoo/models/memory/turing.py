@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from zoo.core.model import Model
 from zoo.core.results import attempt
 from zoo.core.settings import check_range
 from zoo.data.datasets import Source
-from zoo_kernels import memory_read
 
 from .lstm import LSTM
 
@@ -40,19 +39,36 @@ class TuringConfig:
             raise ZooError("with no slots, the controller must be an lstm")
 
 
-def address(head: Tensor, memory: Tensor, previous: Tensor) -> Tensor:
-    """A head's weights on the slots, (B, slots), from its outputs and its weights a step earlier."""
-    key, beta, gate, shift, gamma = head.split([memory.shape[2], 1, 1, len(SHIFTS), 1], 1)
-    directions = F.normalize(memory, dim=2, eps=1e-6)
-    _, content = memory_read(F.softplus(beta) * F.normalize(key, eps=1e-6), directions, memory, return_weights=True)
-    gated = torch.lerp(previous, content, gate.sigmoid())
-    shifted = (torch.stack([gated.roll(by, 1) for by in SHIFTS], 2) * shift.softmax(1)[:, None]).sum(2)
-    return ((1 + F.softplus(gamma)) * (shifted + 1e-12).log()).softmax(1)
+class Head(NamedTuple):
+    """What the controller asks of a head. Each field is (B, n)."""
+
+    query: Tensor  # the unit key, times its strength beta
+    gate: Tensor
+    shift: Tensor  # a weight for each of SHIFTS
+    gamma: Tensor
+
+
+def heads_from(outputs: Tensor) -> list[Head]:
+    """From the controller's outputs for them, (B, heads, n)."""
+    key, beta, gate, shift, gamma = outputs.split([outputs.shape[2] - len(SHIFTS) - 3, 1, 1, len(SHIFTS), 1], 2)
+    fields = F.softplus(beta) * unit(key), gate.sigmoid(), shift.softmax(2), 1 + F.softplus(gamma)
+    return [Head(*head) for head in zip(*(field.unbind(1) for field in fields), strict=True)]
+
+
+def unit(x: Tensor) -> Tensor:
+    return x / torch.linalg.vector_norm(x, dim=2, keepdim=True).clamp(min=1e-6)
+
+
+def address(head: Head, directions: Tensor, previous: Tensor) -> Tensor:
+    """A head's weights on the slots, (B, slots), from the slots' unit vectors and its weights a step earlier."""
+    gated = torch.lerp(previous, (head.query[:, None] @ directions.mT).squeeze(1).softmax(1), head.gate)
+    shifted = (head.shift[:, None] @ torch.stack([gated.roll(by, 1) for by in SHIFTS], 1)).squeeze(1)
+    return (head.gamma * (shifted + 1e-12).log()).softmax(1)
 
 
 def write(memory: Tensor, w: Tensor, erase: Tensor, add: Tensor) -> Tensor:
     """`M_i (1 - w_i e) + w_i a`."""
-    return memory + w[..., None] * (add[:, None] - memory * erase[:, None])
+    return memory.addcmul(w[..., None], add[:, None].addcmul(memory, erase[:, None], value=-1))
 
 
 class TuringMachine(Model):
@@ -71,7 +87,11 @@ class TuringMachine(Model):
     def __init__(self, config: TuringConfig) -> None:
         super().__init__(config)
         read = config.width if config.slots else 0
-        self.sizes = [config.width + len(SHIFTS) + 3] * 2 + [config.width] * 2  # both heads, then erase and add
+        self.sizes = [
+            2 * (config.width + len(SHIFTS) + 3),
+            config.width,
+            config.width,
+        ]  # both heads, then erase and add
         inputs = BITS + 1 + read
         if config.slots:
             self.controller = (nn.LSTMCell if config.controller == "lstm" else nn.Linear)(inputs, config.hidden)
@@ -88,18 +108,19 @@ class TuringMachine(Model):
         memory = inputs.new_full((batch, slots or config.slots, config.width), 1e-6)
         writing = reading = F.pad(inputs.new_ones(batch, 1), (0, memory.shape[1] - 1))
         read, h = inputs.new_zeros(batch, config.width), inputs.new_zeros(batch, config.hidden)
-        c, states, weights = h, [], []
+        c, directions, states, weights = h, unit(memory), [], []
         for x in inputs.unbind(1):
             x = torch.cat([x, read], 1)
             h, c = self.controller(x, (h, c)) if config.controller == "lstm" else (self.controller(x).tanh(), c)
-            write_head, read_head, erase, add = self.heads(h).split(self.sizes, 1)
-            writing = address(write_head, memory, writing)
-            memory = write(memory, writing, erase.sigmoid(), add.tanh())
-            reading = address(read_head, memory, reading)
-            read = (reading[..., None] * memory).sum(1)
+            asked, erase, add = self.heads(h).split(self.sizes, 1)
+            write_head, read_head = heads_from(asked.unflatten(1, (2, -1)))
+            writing = address(write_head, directions, writing)
+            directions = unit(memory := write(memory, writing, erase.sigmoid(), add.tanh()))
+            reading = address(read_head, directions, reading)
+            read = (reading[:, None] @ memory).squeeze(1)
             states.append(torch.cat([h, read], 1))
-            weights.append(torch.stack([writing, reading]))
-        return self.output(torch.stack(states, 1)), torch.stack(weights, 2)
+            weights += [writing, reading]
+        return self.output(torch.stack(states, 1)), torch.stack(weights, 1).unflatten(1, (-1, 2)).movedim(2, 0)
 
     def copy(self, bits: Tensor, slots: int | None = None) -> tuple[Tensor, Tensor]:
         """Show the bits, (B, n, 8), then a delimiter, then n blanks. Returns those steps' logits, and the weights."""

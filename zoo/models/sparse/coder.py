@@ -16,7 +16,7 @@ from zoo.core.settings import check_range
 from zoo.data.folders import named_images, shown_images
 from zoo.data.images import ImageInput, read_whole
 
-from .image_model import ImageModel, as_picture, seeded
+from .image_model import ImageModel, as_picture, scoring_generator
 from .photos import Photos
 from .whitening import Whitening
 
@@ -97,11 +97,11 @@ class Coder(ImageModel):
 
     def signals(self, photos: Photos, count: int, size: int | None = None) -> Tensor:
         """The same ones at every call."""
-        return self.whiten(photos.crops(count, size or self.config.patch_size, seeded()).to(self.device))
+        return self.whiten(photos.crops(count, size or self.config.patch_size, scoring_generator()).to(self.device))
 
     def sample_outputs(self) -> tuple[float, ...]:
         with self.inference():
-            pixels = torch.rand(8, 1, self.config.patch_size, self.config.patch_size, generator=seeded())
+            pixels = torch.rand(8, 1, self.config.patch_size, self.config.patch_size, generator=scoring_generator())
             return tuple(self(pixels.to(self.device)).flatten(1).square().mean(1).tolist())
 
     def draw(self, photos: Photos) -> "Figure":

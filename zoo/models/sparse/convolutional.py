@@ -14,7 +14,7 @@ from zoo_kernels.sparse_encode import shrink
 from .coder import Coder, CoderConfig
 from .constraints import along_unit, random_atoms, unit_rows
 from .convolution import analyse, lipschitz, synthesise
-from .image_model import seeded
+from .image_model import scoring_generator
 from .photos import Photos
 from .solvers import after, code_error, proximal_descent
 
@@ -105,7 +105,7 @@ class ConvSparseCoding(Coder):
 
     def score(self, photos: Photos) -> dict[str, float]:
         y = self.signals(photos, SCORED_CROPS, photos.at_most(SCORED_SIZE))
-        noise = unit_rows(torch.randn(self.dictionary.shape, generator=seeded()), 3).to(y)
+        noise = unit_rows(torch.randn(self.dictionary.shape, generator=scoring_generator()), 3).to(y)
         exact = self.converged(y, self.dictionary)
         return {
             "objective": 100 * float(sum(self.energy(y, exact, self.dictionary).values())),

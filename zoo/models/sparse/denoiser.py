@@ -16,7 +16,7 @@ from zoo.data.folders import named_images, shown_images
 from zoo.data.images import ImageInput
 from zoo_kernels import cpu_loops
 
-from .image_model import ImageModel, as_picture, check_image, seeded
+from .image_model import ImageModel, as_picture, check_image, scoring_generator
 from .noise import LEAST_SIDE, noise_level
 from .photos import Photos
 
@@ -121,7 +121,7 @@ class Denoiser(ImageModel):
         return clean[:height, :width]
 
     def _trials(self, photos: Photos, sigma: float) -> Iterator[tuple[Tensor, Tensor]]:
-        generator = seeded()
+        generator = scoring_generator()
         for clean in map(photos.__getitem__, range(len(photos))):
             if min(clean.shape[1:]) >= self.config.filter_size:
                 yield (
@@ -145,7 +145,7 @@ class Denoiser(ImageModel):
         )
 
     def sample_outputs(self) -> tuple[float, ...]:
-        pixels = torch.linspace(0, 1, 24) + 0.1 * torch.randn(24, 24, generator=seeded())
+        pixels = torch.linspace(0, 1, 24) + 0.1 * torch.randn(24, 24, generator=scoring_generator())
         return tuple(self.denoise(pixels, 0.1).diagonal()[::3].tolist())
 
     def figure(self, inputs: Sequence[ImageInput] = ()) -> "Figure":

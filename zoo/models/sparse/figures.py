@@ -12,7 +12,7 @@ from .convolutional import ConvSparseCoding
 from .denoiser import Denoiser, psnr
 from .dictionary import SparseCoding
 from .encoders import cod_iterates
-from .image_model import seeded
+from .image_model import scoring_generator
 from .mosaic import show_grey, show_mosaic
 from .photos import Photos
 from .planted import PlantedRecovery, decibels
@@ -85,7 +85,7 @@ def factor_graph(axis: Axes, with_encoder: bool) -> None:
 def recovery(model: PlantedRecovery) -> Figure:
     figure, (y, z), depth = (
         Figure(figsize=(6, 4.2), layout="constrained"),
-        model.plant(256, seeded()),
+        model.plant(256, scoring_generator()),
         model.config.depth,
     )
     solvers, dictionary = classic_solvers(y, model.encoder.D, model.config.alpha, depth), model.encoder.D
@@ -113,7 +113,7 @@ def filters_and_maps(model: ConvSparseCoding, photos: Photos) -> Figure:
 def before_and_after(model: Denoiser, images: Sequence[Tensor], sigma: float | None) -> Figure:
     """With `sigma`, that noise is first added to the middle of each image. The model is never told it."""
     figure = Figure(figsize=((2.1 if sigma else 6) * len(images), 4.6 if sigma else 9), layout="constrained")
-    generator = seeded()
+    generator = scoring_generator()
     for axes, image in zip(figure.subplots(2, len(images), squeeze=False).T, images, strict=True):
         noisy = image
         if sigma:

@@ -27,7 +27,7 @@ from .photos import Photos, Splits
 from .psd import PSD
 
 WHITENING_PATCHES = 50_000
-RATES = {"log_theta": 5, "S": 0.5}  # times the learning rate
+RATES = {"log_theta": 5, "S": 0.5, "log_A": 0.05}  # times the learning rate
 
 
 @dataclass(frozen=True)

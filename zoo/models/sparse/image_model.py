@@ -42,7 +42,7 @@ def check_image(pixels: Tensor, least: int) -> None:
         raise ZooError("the image is constant, so there is nothing to code")
 
 
-def seeded() -> torch.Generator:
+def scoring_generator() -> torch.Generator:
     return torch.Generator().manual_seed(SCORING_SEED)
 
 

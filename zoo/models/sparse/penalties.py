@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from zoo_kernels import sparse_encode
 from zoo_kernels.sparse_encode import shrink
 
-from .solvers import after, lipschitz, proximal_descent
+from .solvers import guided_descent
 
 GUIDED_STEPS = 8  # from an encoder's guess, which is close
 TOLERANCE = 1e-6  # of the duality gap; codes are targets here, so they must be closer than an energy needs
@@ -25,13 +25,11 @@ class L1(nn.Module):
         """The minimum over z of `0.5 |y - z D|^2 + alpha penalty(z) + 0.5 gamma |z - guess|^2`."""
         if guess is None:
             return sparse_encode(y, dictionary, alpha, tol=TOLERANCE, groups=self.group_size)
-        L = lipschitz(dictionary)
 
-        def step(z: Tensor) -> Tensor:
-            pulled = (L * z + (y - z @ dictionary) @ dictionary.T + gamma * guess) / (L + gamma)
-            return shrink(pulled, alpha / (L + gamma), groups=self.group_size or 1)
+        def prox(pulled: Tensor, z: Tensor, curvature: float) -> Tensor:
+            return shrink(pulled.div_(curvature), alpha / curvature, groups=self.group_size or 1)
 
-        return after(GUIDED_STEPS, proximal_descent(step, guess))
+        return guided_descent(y, dictionary, guess, gamma, prox, GUIDED_STEPS)
 
 
 def half_square(x: Tensor) -> Tensor:

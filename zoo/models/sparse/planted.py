@@ -17,7 +17,7 @@ from zoo.core.settings import check_range
 
 from .constraints import random_atoms
 from .encoders import ALISTA
-from .image_model import seeded
+from .image_model import scoring_generator
 from .solvers import after, code_error, lasso_iterates
 
 if TYPE_CHECKING:
@@ -89,13 +89,13 @@ class PlantedRecovery(Model):
         if data:
             raise ZooError("this model is scored on codes that it plants itself, and takes no data")
         with self.inference():
-            y, z = self.plant(SCORED_SIGNALS, seeded())
+            y, z = self.plant(SCORED_SIGNALS, scoring_generator())
             ista, fista = (lasso_iterates(y, self.encoder.D, self.config.alpha, fast) for fast in (False, True))
             codes = self(y), after(self.config.depth, ista), after(self.config.depth, fista)
             return {name: decibels(code_error(found, z)) for name, found in zip(self.metrics, codes, strict=True)}
 
     def sample_outputs(self) -> tuple[float, ...]:
-        return tuple(np.abs(self.predict(self.plant(4, seeded())[0])).sum(1).tolist())
+        return tuple(np.abs(self.predict(self.plant(4, scoring_generator())[0])).sum(1).tolist())
 
     def figure(self, inputs: Any = ()) -> "Figure":
         from .figures import recovery

@@ -7,6 +7,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from zoo_kernels import wide_products
 from zoo_kernels.sparse_encode import shrink
 
 
@@ -27,6 +28,28 @@ def after(steps: int, iterates: Iterable[Tensor]) -> Tensor:
 def lipschitz(dictionary: Tensor) -> Tensor:
     """L, the largest eigenvalue of `D'D`."""
     return torch.linalg.eigvalsh(dictionary.T @ dictionary)[-1]
+
+
+def guided_descent(
+    y: Tensor,
+    dictionary: Tensor,
+    guess: Tensor,
+    gamma: float,
+    prox: Callable[[Tensor, Tensor, float], Tensor],
+    steps: int,
+) -> Tensor:
+    """FISTA from `guess` on `0.5 |y - z D|^2 + 0.5 gamma |z - guess|^2` and a penalty.
+
+    `prox(pulled, z, c)` minimises `0.5 c |x|^2 - pulled . x` plus the penalty, or a bound on it that touches at z.
+    """
+    L = lipschitz(dictionary).item()
+
+    def step(z: Tensor) -> Tensor:
+        residual = torch.addmm(y, z, dictionary, alpha=-1)
+        return prox(torch.addmm(guess, residual, dictionary.T, beta=gamma).add_(z, alpha=L), z, L + gamma)
+
+    with wide_products(len(y) * dictionary.numel()):
+        return after(steps, proximal_descent(step, guess))
 
 
 def lasso_iterates(y: Tensor, dictionary: Tensor, alpha: float, accelerate: bool) -> Iterator[Tensor]:

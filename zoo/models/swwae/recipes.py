@@ -50,8 +50,8 @@ STL10 = Recipe(
 
 STL10_FOLD = replace(
     STL10.with_settings(
-        {"fold": 0, "unlabeled_ratio": 1, "batch_size": 48, "steps": 1400, "confidence": 0.8, "label_smoothing": 0.0}
-        | {"image_size": 64, "early_sizes": [[0.8, 48]], "reconstruction_weight": 1.0, "compile": False}
+        {"fold": 0, "unlabeled_ratio": 2, "batch_size": 32, "steps": 7000, "confidence": 0.9, "label_smoothing": 0.0}
+        | {"image_size": 64, "early_sizes": [[0.5, 48]], "reconstruction_weight": 1.0, "compile": False}
     ),
     name="swwae-stl10-fold",
     published=Published(
@@ -83,7 +83,7 @@ MNIST = Recipe(
         confidence=0.9,
     ),
     feed=Feed(least_area=0.75, stretch=0.2, shift=0.04, tilt=25, recolour=False, labeled=100, unlabeled_ratio=4),
-    training=Stages(steps=2000, batch_size=24, optimizer="muon", learning_rate=0.01, weight_decay=0.1, compile=False),
+    training=Stages(steps=6000, batch_size=24, optimizer="muon", learning_rate=0.01, weight_decay=0.1, compile=False),
     dataset=Dataset(
         name="MNIST",
         hub_id="ylecun/mnist",

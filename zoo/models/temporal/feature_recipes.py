@@ -91,15 +91,12 @@ def fit_slow_sparse(recipe: Recipe, data: Source, run: Run) -> Fitted:
 
 WHAT_WHERE = Recipe(
     name="whatwhere-bsd",
-    config=WhatWhereConfig(components=80, atoms=144, alpha=0.7, beta=0.45),
+    config=WhatWhereConfig(components=80, atoms=128, alpha=0.7, beta=1.0),
     feed=Scoring(),
-    training=gradient_steps(2000, 64, 0.01),
+    training=gradient_steps(3000, 64, 0.03),
     dataset=BSD,
     fit=fit_what_where,
-    limits=(
-        "It reads grey patches of 12x12 pixels, and has seen no motion but steady drift.",
-        "A few cells gather fewer than four filters, or mix orientations.",
-    ),
+    limits=("It reads grey patches of 12x12 pixels, and has seen no motion but steady drift.",),
     tiny={"patch_size": 6, "components": 20, "atoms": 8, "cells": 2, "rounds": 8, "batch_size": 8},
 )
 

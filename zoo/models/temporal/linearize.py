@@ -15,7 +15,7 @@ from zoo.core.errors import ZooError
 from zoo.core.model import Model
 from zoo.data.datasets import locate
 from zoo.data.images import ImageInput, read_whole
-from zoo.models.sparse.image_model import as_picture, seeded
+from zoo.models.sparse.image_model import as_picture, scoring_generator
 from zoo_kernels import cpu_loops
 
 from .footage import ClipSplits, scaled
@@ -87,11 +87,11 @@ class Linearizer(Model):
         if self.config.network == "deep-1":
             return torch.cat([before, now], 1)
         still = self.network.still_parts
+        if not self.config.latent:  # in one pass: halfway, and twice as far
+            return before.lerp(now, before.new_tensor([0.5] * still + [2] * (now.shape[1] - still)).view(-1, 1, 1, 1))
         p, step = now[:, still:], (now - before)[:, still:]
         gain = 0 if delta is None else (delta @ self.W).unflatten(1, self.network.moving_shape)
-        moved = (
-            p + gain * (p + step) if self.config.latent and self.config.latent_form == "talk" else p + (1 + gain) * step
-        )
+        moved = p + gain * (p + step) if self.config.latent_form == "talk" else p + (1 + gain) * step
         return torch.cat([(before + now)[:, :still] / 2, moved], 1)
 
     def between(self, first: Tensor, last: Tensor, tau: float) -> Tensor:
@@ -190,7 +190,7 @@ class Linearizer(Model):
 
     def sample_outputs(self) -> tuple[float, ...]:
         with self.inference():
-            frames = torch.rand(2, 1, 1, 32, 32, generator=seeded()).to(self.device)
+            frames = torch.rand(2, 1, 1, 32, 32, generator=scoring_generator()).to(self.device)
             return tuple(self(*(0.4 + 0.2 * frames))[0, 0, 16, 8:14].tolist())
 
     def figure(self, inputs: Any = ()) -> "Figure":

@@ -137,7 +137,8 @@ class Block(nn.Module):
         self.second.weight.data.mul_(0.1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(self.first(x).relu_())
+        change = self.second(self.first(x).relu_())
+        return x + change if torch.is_grad_enabled() else change.add_(x)
 
 
 class Residual(Network):

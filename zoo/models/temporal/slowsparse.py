@@ -16,7 +16,7 @@ from zoo.data.store import Images
 from zoo.models.gan.judge import CIFAR10
 from zoo.models.gan.scoring import linear_probe
 from zoo.models.sparse.coder import Coder
-from zoo.models.sparse.image_model import check_image, seeded
+from zoo.models.sparse.image_model import check_image, scoring_generator
 from zoo.models.sparse.photos import Photos
 
 from .banks import CLASSES, CROP, STRIDE, WINDOW, Bank, SlowSparseConfig, pooled
@@ -90,7 +90,9 @@ class SlowSparse(Coder):
     def sample_outputs(self) -> tuple[float, ...]:
         with self.inference():
             return tuple(
-                self(torch.rand(4, 1, CROP, CROP, generator=seeded()).to(self.device)).mean((1, 2, 3)).tolist()
+                self(torch.rand(4, 1, CROP, CROP, generator=scoring_generator()).to(self.device))
+                .mean((1, 2, 3))
+                .tolist()
             )
 
     def compared(self, pixels: Tensor) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ from zoo.core.allocator import reusing_memory
 from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 from zoo.data.step import Step
-from zoo.models.sparse.image_model import seeded
+from zoo.models.sparse.image_model import scoring_generator
 from zoo_kernels import cpu_loops
 
 from .footage import Footage
@@ -63,7 +63,7 @@ def offsets(count: int, surprise: float, generator: torch.Generator | None = Non
 
 def every_triplet(footage: Footage, stride: int, surprise: float) -> Iterator[Tensor]:
     """Whole frames (N, 3, H, W), a few at a time."""
-    generator = seeded()
+    generator = scoring_generator()
     for number, clip in enumerate(footage.clips):
         count = len(clip) - (3 if surprise else 2) * stride
         if count > 0:
@@ -94,7 +94,9 @@ def score(model: Linearizer, footage: Footage) -> dict[str, float]:
                     record("oracle_psnr", model(x0, x1, delta), x2)
         if config.latent:
             deltas = torch.cat(values.pop("delta"))
-            others = iter(deltas[torch.randperm(len(deltas), generator=seeded())].split(list(map(len, values["psnr"]))))
+            others = iter(
+                deltas[torch.randperm(len(deltas), generator=scoring_generator())].split(list(map(len, values["psnr"])))
+            )
             for frames, delta in zip(every_triplet(footage, config.stride, config.surprise), others, strict=True):
                 x0, x1, x2 = frames.to(model.device).split(1, 1)
                 record("sampled_psnr", model(x0, x1, delta), x2)

@@ -15,16 +15,14 @@ from zoo.models.invariant.layouts import Layout
 from zoo.models.invariant.topography import angle_between, topography
 from zoo.models.sparse.coder import CoderConfig, PatchCoder
 from zoo.models.sparse.constraints import along_unit, random_atoms, unit_rows
-from zoo.models.sparse.image_model import seeded
+from zoo.models.sparse.image_model import scoring_generator
 from zoo.models.sparse.penalties import half_square
 from zoo.models.sparse.photos import Photos
-from zoo.models.sparse.solvers import lipschitz
 from zoo_kernels.sparse_encode import shrink
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-OPEN_ROUNDS = 6  # of inference, before h moves: a gate that has shut stays shut
 LEAST_GATE = 1e-4
 TIED = 4  # a cell's strongest filters, which are measured and drawn
 ALIGNED_DEGREES = 22.5  # half of chance
@@ -35,11 +33,11 @@ SCORED_CLIPS = 1024
 class WhatWhereConfig(CoderConfig):
     """`atoms` counts the simple cells, and `alpha` weighs their penalty."""
 
-    cells: int = 24  # complex ones
+    cells: int = 16  # complex ones
     beta: float = 1.0  # the weight of their penalty
     frames: int = 4  # of a clip
     speed: int = 2  # the most pixels that its window moves along an axis, from frame to frame
-    rounds: int = 24  # of inference
+    rounds: int = 12  # of inference
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,23 +129,14 @@ class WhatWhere(PatchCoder):
         return (h @ self.A + LEAST_GATE)[:, None]
 
     def infer(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        """h and s for whitened clips (N, frames, components), by turns in `u = c * s` and h.
+        """h and s for whitened clips (N, frames, components), at a local minimum of E. They have no gradient."""
+        from .gated_descent import descend
 
-        In those terms the penalty on s is `alpha |u| / c`. So u takes a proximal step with momentum, and h the
-        multiplicative step that minimises a bound on its part of E.
-        """
-        alpha, beta, D, A = self.config.alpha, self.config.beta, self.dictionary, self.A
-        L = lipschitz(D)
-        drive, coupling = y @ D.T / L, torch.eye(len(D), device=D.device) - D @ D.T / L
-        u = ahead = torch.zeros_like(drive)
-        h = y.new_full((len(y), len(A)), len(D) / len(A))  # every gate is about 1
-        for done in range(self.config.rounds):
-            c, before = h @ A + LEAST_GATE, u
-            u = shrink(drive + ahead @ coupling, alpha / L / c[:, None])
-            ahead = u + done / (done + 3) * (u - before)
-            if done >= OPEN_ROUNDS:
-                h = h * (alpha / beta * (u.abs().sum(1) / c**2) @ A.T).sqrt() + 1e-6
-        return h, u / self.gates(h)
+        config, D, A = self.config, self.dictionary.detach(), self.A.detach()
+        pulls, gram, gating = (x.float().cpu().contiguous() for x in (y @ D.T, D @ D.T, A))
+        h, u = torch.full((len(y), len(A)), len(D) / len(A)), torch.zeros_like(pulls)  # every gate is about 1
+        descend(pulls, gram, gating, config.alpha, config.beta, LEAST_GATE, config.rounds, h, u)
+        return h.to(y), u.to(y) / (h.to(y) @ A + LEAST_GATE)[:, None]
 
     def training_batch(self, y: Tensor) -> dict[str, Tensor]:
         h, s = self.infer(y)
@@ -180,7 +169,7 @@ class WhatWhere(PatchCoder):
 
     def compared(self, pixels: Tensor) -> dict[str, Tensor]:
         u = self.encode(self.whiten(pixels))
-        shuffled, where = u[:, torch.randperm(u.shape[1], generator=seeded())], self.where(u)
+        shuffled, where = u[:, torch.randperm(u.shape[1], generator=scoring_generator())], self.where(u)
         kinds = {"what": self.features(u), "where": where, "where_magnitude": where.abs()}
         return kinds | {"shuffled_what": self.features(shuffled)}
 
@@ -196,8 +185,8 @@ class WhatWhere(PatchCoder):
         results["worst_cell"] = spreads.max().item()
         results["gabor"] = 100 * gabors.good.float().mean().item()
         results |= topography(gabors, gabors.good, Layout("groups", (members.T @ members).clamp(max=1).triu(1), tied))
-        crops = photos.crops(SCORED_CLIPS, self.config.reach, seeded()).to(self.device)
-        clips = drifting(crops[:, 0], self.config, seeded())
+        crops = photos.crops(SCORED_CLIPS, self.config.reach, scoring_generator()).to(self.device)
+        clips = drifting(crops[:, 0], self.config, scoring_generator())
         y = self.whitening(clips)
         for name, codes in {"explained": self.infer(y), "explained_by_encoders": self.codes(clips)}.items():
             results[name] = 100 * (1 - (y - self.combine(*codes)).square().sum() / y.square().sum()).item()
