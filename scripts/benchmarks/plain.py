@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from zoo.models.gan.networks import Conditioned
 from zoo.models.pose.heatmaps import log_normalised
 from zoo.models.pose.layers import Unit
 from zoo.models.pose.spatial import EPSILON, SpatialModel
@@ -36,6 +37,10 @@ def _unit(self: Unit, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
     return y.relu_() if self.relu else y
 
 
+def _conditioned(self: Conditioned, x: Tensor, condition: Tensor) -> Tensor:
+    return self.activation(self.convolution(x) + self.bias(condition)[:, :, None, None])
+
+
 def _spatial(self: SpatialModel, log_maps: Tensor) -> Tensor:
     joints, side = len(self.bias), self.weight.shape[-1]
     kernels = self.priors.flip(2, 3).transpose(0, 1).reshape(-1, 1, side, side)
@@ -51,6 +56,7 @@ FORWARDS = {
     Activation: _activation,
     Residual: _residual,
     Unit: _unit,
+    Conditioned: _conditioned,
     SpatialModel: _spatial,
 }
 

@@ -25,26 +25,38 @@ from .plain import plain
 def cases(device: torch.device) -> Iterator[Case]:
     for batch, size in [(128, 64), (128, 96), (24, 72)]:
         yield Case("training", f"batch {batch}, {size}x{size}", partial(training_step, device, batch, size))
-    for name, counts in {"swwae-stl10": (1, 37, 640), "swwae-svhn": (1, 2000)}.items():
+    for name, counts in {"swwae-stl10": (1, 37, 1000), "swwae-svhn": (1, 10000)}.items():
         for count in counts:
             yield Case("prediction", f"`{name}`, {count:,} decoded", partial(prediction, device, name, count))
 
 
 def prediction(device: torch.device, name: str, count: int) -> Work:
     model = zoo.from_pretrained(name, device=device)
-    peer, size = plain(model).to(memory_format=torch.channels_last), model.config.image_size
+    size = model.config.image_size
     pictures = np.random.default_rng(0).integers(256, size=(count, size, size, 3), dtype=np.uint8)
 
     @torch.no_grad()
-    def eager() -> list[int]:
-        batches = torch.from_numpy(pictures).split(32)
-        return torch.cat([peer(peer.as_input(batch)).softmax(1).argmax(1) for batch in batches]).tolist()
+    def eager(peer: SWWAE, layout: torch.memory_format) -> list[list[tuple[str, float]]]:
+        rankings = []
+        for first in range(0, count, 32):
+            pixels = peer.as_input(torch.from_numpy(np.stack([peer.read(x) for x in pictures[first : first + 32]])))
+            x = (pixels.contiguous(memory_format=layout) - peer.mean) / peer.std
+            for layer in peer.encoder:
+                x = layer.what(x) if isinstance(layer, WhatWhere) else layer(x)
+            scores, numbers = (best.tolist() for best in peer.head(x).softmax(1).topk(5))
+            rankings += [
+                [(peer.config.labels[i], p) for i, p in zip(*row, strict=True)]
+                for row in zip(numbers, scores, strict=True)
+            ]
+        return rankings
 
-    def check(ours: list[list[dict]], theirs: list[int]) -> None:
-        assert np.mean([x[0]["label"] == model.config.labels[y] for x, y in zip(ours, theirs, strict=True)]) > 0.99
+    def check(ours: list[list[dict]], theirs: list[list[tuple[str, float]]]) -> None:
+        assert np.mean([x[0]["label"] == y[0][0] for x, y in zip(ours, theirs, strict=True)]) > 0.99
 
-    note = "Ours is `predict` on arrays. Eager is channels-last, in batches of 32."
-    return Work(partial(model.predict, pictures), {"eager": eager}, check, note=note)
+    layouts = {"eager": torch.contiguous_format, "eager, channels-last": torch.channels_last}
+    peers = {key: partial(eager, plain(model).to(memory_format=layout), layout) for key, layout in layouts.items()}
+    note = "Ours is `predict` on arrays. The peers use the same reader, and batches of 32."
+    return Work(partial(model.predict, pictures), peers, check, note=note)
 
 
 class Plain(nn.Module):

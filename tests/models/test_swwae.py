@@ -14,6 +14,7 @@ from zoo.data.images import SAMPLES
 from zoo.data.store import Images
 from zoo.models.swwae import classifier
 from zoo.models.swwae.figures import printed
+from zoo.models.swwae.layers import Convolution, normalised
 from zoo.models.swwae.recipes import TINY_DIGITS
 
 CAT = SAMPLES / "cat.jpg"
@@ -133,7 +134,7 @@ def test_scores_are_the_same_through_the_cpu_loops(monkeypatch):
     )
     monkeypatch.setattr(type(model), "_batch_size", 32)
     eager = model.score(images)
-    monkeypatch.setattr(classifier, "LOOPS_FROM_IMAGES", 1)
+    monkeypatch.setattr(classifier, "LOOPS_FROM_PIXELS", 1)
     assert model.score(images) == pytest.approx(eager, abs=1e-3)
 
 
@@ -198,3 +199,14 @@ def test_after_pretraining_a_frozen_encoder_keeps_what_reconstruction_taught_it(
     assert_close(encoder(steps=3), frozen, atol=0, rtol=0)
     for other in (encoder(frozen_encoder=False), encoder(pretraining_steps=1)):
         assert not torch.equal(other["0.weight"], frozen["0.weight"])
+
+
+@pytest.mark.parametrize("side", [5, 90])  # with the norm after the filters, and folded into them
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (1, 2), (5, 2)])
+def test_a_fixed_norm_gives_what_pytorchs_layers_do(side, size, stride):
+    convolution, norm = Convolution(4, 6, size, bias=False, stride=stride), torch.nn.BatchNorm2d(6)
+    for weight in norm.parameters():
+        torch.nn.init.normal_(weight)
+    y = torch.nn.Conv2d.forward(convolution, x := torch.randn(2, 4, side, side))
+    shortcut = norm(y).flip(0).detach()
+    assert_close(normalised(x, convolution, norm.eval(), shortcut), (norm(y) + shortcut).relu())

@@ -17,7 +17,7 @@ LEAST_TILES = 32  # below this, transforming the filters costs more than it save
 LEAST_PAIRS = 24 * 32  # of input and output channels; with fewer, the transforms take longer than the products save
 LEAST_WORK = 2**18  # tiles times those pairs
 CHANNEL_STEP = 8
-LEAST_ONEDNN_CELLS, LEAST_ONEDNN_PRODUCTS = 128, 2**22  # of one image, to repay reordering the filters
+LEAST_ONEDNN_PRODUCTS = 2**22  # of one image, to repay reordering the filters
 
 
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -42,7 +42,7 @@ def _one_small_image(x: Tensor, weight: Tensor) -> bool:
         x.is_cpu
         and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
         and x.shape[:-2] == (1, weight.shape[1])
-        and x.shape[2] * x.shape[3] >= max(LEAST_ONEDNN_CELLS, LEAST_ONEDNN_PRODUCTS // weight.numel())
+        and x.shape[2] * x.shape[3] * weight.numel() >= LEAST_ONEDNN_PRODUCTS
         and x.dtype == weight.dtype == torch.float32
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
         and torch.backends.mkldnn.is_available()

@@ -19,6 +19,7 @@ from zoo.models.gan import recipes, scoring
 from zoo.models.gan.config import LAPGANConfig
 from zoo.models.gan.duel import Duel, level_batches
 from zoo.models.gan.model import LAPGAN
+from zoo.models.gan.networks import Conditioned
 from zoo.models.gan.pyramid import collapse, down, laplacian_pyramid
 
 CPU = torch.device("cpu")
@@ -182,3 +183,13 @@ def test_the_command_line_samples_and_animates(cli, lapgan, tmp_path):
     assert cli("show", "lapgan-cifar10", "--output", tmp_path / "growing.gif")[0] == 0
     assert Image.open(tmp_path / "growing.gif").n_frames > 3
     assert cli("show", "lapgan-cifar10", SAMPLES / "cat.jpg", "--output", tmp_path / "larger.png")[0] == 0
+
+
+def test_a_layer_in_eval_mode_is_its_parts():
+    layer, x, condition = Conditioned(4, 6, 3), torch.randn(5, 4, 7, 7), torch.randn(5, 3)
+    for weight in layer.activation.parameters():
+        torch.nn.init.normal_(weight)
+    layer(x, condition)  # moves the running statistics
+    layer.eval()
+    expected = layer.activation.norm(layer.convolution(x) + layer.bias(condition)[:, :, None, None]).relu()
+    assert_close(layer(x, condition), expected)

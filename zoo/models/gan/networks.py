@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from zoo.models.swwae.layers import Activation, Convolution
+from zoo.models.swwae.layers import Activation, Convolution, as_affine
 
 from .config import LAPGANConfig
 
@@ -57,7 +57,11 @@ class Conditioned(nn.Module):
         self.bias = nn.Linear(conditions, outputs, bias=False)
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        return self.activation(self.convolution(x) + self.bias(condition)[:, :, None, None])
+        y, bias, norm = self.convolution(x), F.linear(condition, self.bias.weight), self.activation.norm
+        if norm.training:
+            return self.activation(y + bias[:, :, None, None])
+        gain, shift = as_affine(norm)
+        return shift.addcmul(gain, bias)[:, :, None, None].addcmul(y, gain.view(-1, 1, 1)).relu_()
 
 
 class Generator(nn.Module):

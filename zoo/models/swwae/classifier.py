@@ -4,6 +4,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import length_hint
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -24,7 +25,7 @@ from zoo.data.store import NO_LABEL, Images
 from zoo_kernels import cpu_loops
 
 T = TypeVar("T")
-LOOPS_FROM_IMAGES = 500
+LOOPS_FROM_PIXELS = 2**23  # of all the images: on fewer, loading the CPU loops takes longer than they save
 
 
 class ImageClassifier(Model):
@@ -69,7 +70,8 @@ class ImageClassifier(Model):
     def over(self, images: Images, function: Callable[[Tensor, Tensor], T]) -> list[T]:
         """`function(pixels, labels)` for each batch, in eval mode."""
         batches = track(images.split(self._batch_size), "scoring", -(-len(images) // self._batch_size))
-        with self.inference(), reusing_memory(self.device), cpu_loops(len(images) >= LOOPS_FROM_IMAGES):
+        loops = cpu_loops(len(images) * self.config.image_size**2 >= LOOPS_FROM_PIXELS)
+        with self.inference(), reusing_memory(self.device), loops:
             return [function(self.as_input(batch.read()), batch.labels.to(self.device)) for batch in batches]
 
     def scores(self, pixels: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -102,14 +104,16 @@ class ImageClassifier(Model):
     @property
     def _batch_size(self) -> int:
         """Small enough on a CPU for the maps to stay in its cache."""
-        pixels = 2**17 if self.device.type == "cpu" else 2**21
+        pixels = 2**18 if self.device.type == "cpu" else 2**21
         return max(1, pixels // self.config.image_size**2)
 
     def _rank(self, images: Iterable[ImageInput], top: int) -> Iterator[Ranking | ZooError]:
+        count, size = length_hint(images), self._batch_size
         with reusing_memory(self.device):
-            for pictures in read_batches(images, self.read, self._batch_size):
+            for done, pictures in enumerate(read_batches(images, self.read, size)):
                 good = [picture for picture in pictures if not isinstance(picture, ZooError)]
-                rankings = iter(self._rankings(good, top) if good else [])
+                with cpu_loops(max(count, done * size) * self.config.image_size**2 >= LOOPS_FROM_PIXELS):
+                    rankings = iter(self._rankings(good, top) if good else [])
                 yield from (picture if isinstance(picture, ZooError) else next(rankings) for picture in pictures)
 
     def _rankings(self, pictures: list[np.ndarray], top: int) -> list[Ranking]:

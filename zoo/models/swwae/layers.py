@@ -33,22 +33,34 @@ class Convolution(nn.Conv2d):
         return F.conv2d(x, filters, bias, self.stride, self.padding)
 
 
+def as_affine(norm: Any) -> tuple[Tensor, Tensor]:
+    """The gain and the shift of a batch norm in eval mode."""
+    gain = norm.weight * (norm.running_var + norm.eps).rsqrt_()
+    return gain, norm.bias.addcmul(gain, norm.running_mean, value=-1)
+
+
 def normalised(
     x: Tensor, convolution: Convolution, norm: nn.Module, shortcut: Tensor | None = None, relu: bool = True
 ) -> Tensor:
-    """`relu(norm(convolution(x)) + shortcut)`. A fixed norm is folded into the filters where they are the smaller."""
+    """`relu(norm(convolution(x)) + shortcut)`. The convolution has no bias if there is a norm.
+
+    A fixed norm is folded into the filters, where they are smaller than the maps.
+    """
     if not isinstance(norm, nn.BatchNorm2d) or norm.training:
         if relu:
             return batch_norm_relu(convolution(x), norm, shortcut)
         y = norm(convolution(x))
     else:
-        filters, mean, variance = convolution.weight, norm.running_mean, norm.running_var
-        assert mean is not None and variance is not None and convolution.bias is None
-        if not torch.compiler.is_compiling() and x[:, 0].numel() * len(filters) < filters.numel() + FOLDING_VALUES:
-            y = F.batch_norm(convolution.convolve(x, filters), mean, variance, norm.weight, norm.bias, eps=norm.eps)
+        filters = convolution.weight
+        if (
+            not torch.compiler.is_compiling()
+            and x.numel() // x.shape[1] * len(filters) < filters.numel() + FOLDING_VALUES
+        ):
+            statistics = norm.running_mean, norm.running_var
+            y = F.batch_norm(convolution.convolve(x, filters), *statistics, norm.weight, norm.bias, eps=norm.eps)
         else:
-            gain = norm.weight * torch.rsqrt(variance + norm.eps)
-            y = convolution.convolve(x, filters * gain.view(-1, 1, 1, 1), norm.bias - gain * mean)
+            gain, shift = as_affine(norm)
+            y = convolution.convolve(x, filters * gain.view(-1, 1, 1, 1), shift)
     y = y if shortcut is None else y.add_(shortcut)
     return y.relu_() if relu else y
 
