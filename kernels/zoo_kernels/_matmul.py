@@ -37,7 +37,7 @@ def _block(columns: int) -> Callable[..., None]:
         i, j, add = values[3:]
 
         def cell(matrix: Any, *index: ir.Value) -> ir.Value:
-            return cgutils.get_item_pointer(context, builder, *matrix, index)
+            return cgutils.get_item_pointer(context, builder, matrix[0], matrix[1], index)
 
         def run(matrix: Any, row: ir.Value) -> ir.Value:
             return builder.bitcast(cell(matrix, row, j), vector.as_pointer())

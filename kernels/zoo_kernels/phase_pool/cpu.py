@@ -21,7 +21,7 @@ from .reference import rounding
 
 ROUNDING = rounding(torch.float32)
 ZERO, ONE = np.float32(0), np.float32(1)
-helper: Any = numba.njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
+helper: Any = numba.njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)  # type: ignore[call-overload]
 
 
 def pool(x: Tensor, what: Tensor, where: Tensor, window: Ints, stride: Ints, beta: float) -> None:

@@ -42,6 +42,6 @@ def descend(
                 active = np.flatnonzero(sizes)
                 for k in range(cells):
                     demand = 0.0
-                    for i in active:
-                        demand += A[k, i] * sizes[i]
+                    for atom in active:
+                        demand += A[k, atom] * sizes[atom]
                     h[k] = h[k] * np.sqrt(alpha / beta * demand) + LEAST_WHAT
