@@ -50,7 +50,7 @@ TABLES = {
         "MNIST, 3,000": Row("swwae-mnist", MORE_LABELS | {"labeled": 3000}, 2.50),
         "SVHN, 1,000": Row("swwae-svhn", {}, 27.83),
         "SVHN, 10,000": Row(
-            "swwae-svhn", WIDER | {"labeled": 10000, "steps": 4500, "batch_size": 64, "unlabeled_ratio": 1}, 14.22
+            "swwae-svhn", {"labeled": 10000, "steps": 1200, "batch_size": 96, "unlabeled_ratio": 0.33}, 14.22
         ),
         "SVHN, all": Row(
             "swwae-svhn", WIDER | {"labeled": None, "steps": 6500, "batch_size": 128, "unlabeled_ratio": 0}, 4.94

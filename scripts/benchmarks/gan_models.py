@@ -9,7 +9,7 @@ from torch import Tensor
 
 import zoo
 from zoo.models.gan.duel import Duel
-from zoo.models.gan.model import LAPGAN, seeded_by
+from zoo.models.gan.model import LAPGAN, as_pixels, seeded_by
 from zoo.models.gan.recipes import PYRAMID
 from zoo_kernels import cpu_loops
 
@@ -31,7 +31,9 @@ def sampling(device: torch.device, count: int) -> Work:
 
     @torch.no_grad()
     def eager() -> Tensor:
-        return peer(model.noises(count, generator=seeded_by(0)), model.one_hot(labels))
+        (coarse, fine), classes = model.noises(count, generator=seeded_by(0)), model.one_hot(labels)
+        low = F.interpolate(peer.levels[0](coarse, classes), fine.shape[2:], mode="bicubic")
+        return as_pixels(low + peer.levels[1](fine, classes, low))
 
     def check(ours: Tensor, theirs: Tensor) -> None:
         assert ours.shape == theirs.shape

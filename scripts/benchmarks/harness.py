@@ -101,6 +101,8 @@ def measure(case: Case, device: torch.device) -> Iterator[dict[str, Any]]:
             (work.own_peak(outputs[name]), SHORTEST_SAMPLE) if work.own_peak else _peak_megabytes(runner, device)
         )
     del outputs
+    for name in (name for name in runners if first[name] < SECONDS and not work.own_peak and not work.once):
+        runners[name]()  # measuring the peaks gave the memory back, and this faults it in again
     for turn in range(0 if work.once else MOST_ROUNDS):
         for name, runner in runners.items():
             if turn < LEAST_ROUNDS or sum(samples[name]) < SECONDS:

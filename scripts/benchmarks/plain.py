@@ -14,7 +14,7 @@ from zoo.models.gan.networks import Conditioned
 from zoo.models.pose.heatmaps import log_normalised
 from zoo.models.pose.layers import Unit
 from zoo.models.pose.spatial import EPSILON, SpatialModel
-from zoo.models.swwae.layers import Activation, Convolution, MaxPool, Residual, WhatWhere
+from zoo.models.swwae.layers import Activation, Convolution, MaxPool, ReluPool, WhatWhere
 from zoo_kernels import cpu_loops
 
 from .harness import Work, assert_agree
@@ -26,9 +26,8 @@ def _activation(self: Activation, x: Tensor, shortcut: Tensor | None = None) -> 
     return F.relu(self.norm(x) if shortcut is None else self.norm(x) + shortcut, inplace=True)
 
 
-def _residual(self: Residual, x: Tensor) -> Tensor:
-    first, activate, second, activate_sum = self
-    return activate_sum(second(activate(first(x))), x)
+def _after(self: Activation, convolution: nn.Module, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+    return self(convolution(x), shortcut)
 
 
 def _unit(self: Unit, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
@@ -54,7 +53,7 @@ FORWARDS = {
     Convolution: nn.Conv2d.forward,
     MaxPool: nn.MaxPool2d.forward,
     Activation: _activation,
-    Residual: _residual,
+    ReluPool: lambda self, x: nn.MaxPool2d.forward(self, x.relu_()),
     Unit: _unit,
     Conditioned: _conditioned,
     SpatialModel: _spatial,
@@ -66,6 +65,8 @@ def plain(model: M) -> M:
     for module in copy.modules():
         if type(module) in FORWARDS:
             module.forward = MethodType(FORWARDS[type(module)], module)
+        if isinstance(module, Activation):
+            module.after = MethodType(_after, module)
         elif isinstance(module, WhatWhere):
             module.what = partial(F.max_pool2d, kernel_size=module.window, ceil_mode=True)
     return copy

@@ -18,8 +18,8 @@ from zoo_kernels._matmul import product
 def as_if_compiling(monkeypatch):
     for op in (conv3x3, batch_norm_relu):
         monkeypatch.setitem(op.__globals__, "uses_numba", lambda x, *_: x.dtype == torch.float32)
-    for op, least in (batch_norm_relu, "LEAST_VALUES"), (conv3x3, "LEAST_PAIRS"), (conv3x3, "LEAST_WORK"):
-        monkeypatch.setitem(op.__globals__, least, 0)
+        for least in [name for name in op.__globals__ if name.startswith("LEAST_") and name != "LEAST_TILES"]:
+            monkeypatch.setitem(op.__globals__, least, 0)
     monkeypatch.setitem(conv3x3.__globals__, "CHUNK_VALUES", 2**11)
 
 
@@ -42,6 +42,12 @@ def test_winograd_is_a_convolution(as_if_compiling, threads, shape, filters, lay
     expected = outputs_and_gradients(lambda *x: F.conv2d(*x, padding=1), *inputs)
     for ours, theirs in zip(outputs_and_gradients(conv3x3, *inputs), expected, strict=True):
         assert_close(ours, theirs, rtol=0, atol=1e-4 * theirs.abs().max().item())
+
+
+def test_fixed_filters_pass_the_gradient_on(as_if_compiling):
+    x, weight = torch.randn(40, 8, 5, 6), torch.randn(16, 8, 3, 3)
+    expected = outputs_and_gradients(lambda x: F.conv2d(x, weight, padding=1), x)
+    assert_close(outputs_and_gradients(lambda x: conv3x3(x, weight), x), expected, rtol=0, atol=1e-2)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

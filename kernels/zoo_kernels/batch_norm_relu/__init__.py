@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .._dispatch import uses_numba
 from .._windows import channels_innermost, empty_maps
 
-LEAST_VALUES = 2**20  # below this, the call costs more than the fusion saves
+LEAST_VALUES, LEAST_CHANNELS = 2**20, 48  # below either, PyTorch's own ops are as fast
 ROW = 256  # values, at least: LLVM leaves a shorter loop mostly to its scalar remainder
 
 
@@ -38,6 +38,7 @@ def _fusable(norm: nn.Module, x: Tensor) -> bool:
         and x.dim() == 4
         and x.numel() > x.shape[1] == norm.num_features
         and x.numel() >= LEAST_VALUES
+        and x.shape[1] >= LEAST_CHANNELS
     )
 
 

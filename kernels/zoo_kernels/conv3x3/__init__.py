@@ -14,10 +14,11 @@ from .matrices import INPUT, TILE
 PLANES = len(INPUT) ** 2
 CHUNK_VALUES = 2**14  # of a plane, for each thread at a time, so that the planes stay in cache
 LEAST_TILES = 32  # below this, transforming the filters costs more than it saves
-LEAST_PAIRS = 24 * 32  # of input and output channels; with fewer, the transforms take longer than the products save
+# Input times output channels. With fewer, the transforms take longer than the products save.
+LEAST_PAIRS, LEAST_PAIRS_WITH_GRADIENTS = 24 * 32, 32 * 64
 LEAST_WORK = 2**18  # tiles times those pairs
 CHANNEL_STEP = 8
-LEAST_ONEDNN_PRODUCTS = 2**22  # of one image, to repay reordering the filters
+LEAST_ONEDNN_PRODUCTS = 5_000_000  # of one image, to repay reordering the filters
 
 
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -39,10 +40,10 @@ def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _one_small_image(x: Tensor, weight: Tensor) -> bool:
     """For which `F.conv2d` would pass over oneDNN, and unfold the image for a slower matrix product."""
     return (
-        x.is_cpu
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and x.numel() * len(weight) * 9 >= LEAST_ONEDNN_PRODUCTS
         and x.shape[:-2] == (1, weight.shape[1])
-        and x.shape[2] * x.shape[3] * weight.numel() >= LEAST_ONEDNN_PRODUCTS
+        and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
         and torch.backends.mkldnn.is_available()
@@ -57,7 +58,7 @@ def _winograd_pays(x: Tensor, weight: Tensor) -> bool:
         all(channels % CHANNEL_STEP == 0 for channels in weight.shape[:2])
         and min(x.shape[2:]) >= 3
         and tiles >= LEAST_TILES
-        and pairs >= LEAST_PAIRS
+        and pairs >= (LEAST_PAIRS_WITH_GRADIENTS if torch.is_grad_enabled() else LEAST_PAIRS)
         and tiles * pairs >= LEAST_WORK
     )
 
@@ -126,7 +127,14 @@ def _save(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
     ctx.save_for_backward(*inputs)
 
 
+def _gradients(ctx: Any, y_grad: Tensor) -> tuple[Tensor, Tensor | None]:
+    x, weight = ctx.saved_tensors
+    if ctx.needs_input_grad[1]:
+        return _winograd_backward(y_grad, x, weight)
+    return _winograd(y_grad, weight.flip(2, 3).transpose(0, 1)), None  # the adjoint is a convolution too
+
+
 _winograd = torch.library.custom_op("zoo_kernels::winograd", _convolve, mutates_args=())
 _winograd.register_fake(_empty_output)
 _winograd_backward.register_fake(_empty_grads)
-_winograd.register_autograd(lambda ctx, grad: _winograd_backward(grad, *ctx.saved_tensors), setup_context=_save)
+_winograd.register_autograd(_gradients, setup_context=_save)

@@ -20,7 +20,7 @@ from zoo.models.gan.config import LAPGANConfig
 from zoo.models.gan.duel import Duel, level_batches
 from zoo.models.gan.model import LAPGAN
 from zoo.models.gan.networks import Conditioned
-from zoo.models.gan.pyramid import collapse, down, laplacian_pyramid
+from zoo.models.gan.pyramid import collapse, down, laplacian_pyramid, up
 
 CPU = torch.device("cpu")
 SMALL = LAPGANConfig(labels=("blue", "red"), sizes=(5, 9, 16), widths=(4, 4, 4), depth=2, noise=3, features="pixels")
@@ -38,6 +38,12 @@ def test_a_pyramid_of_any_sizes_gives_the_image_back(sizes):
     pyramid = laplacian_pyramid(images, sizes[:-1])
     assert [tuple(level.shape[2:]) for level in pyramid] == sizes
     assert_close(collapse(pyramid), images, atol=1e-12, rtol=0)
+
+
+@given(st.tuples(sides, sides), st.tuples(sides, sides))
+def test_up_is_pytorchs_bicubic(old, new):
+    images = torch.rand(2, 3, *old)
+    assert_close(up(images, new), torch.nn.functional.interpolate(images, new, mode="bicubic"))
 
 
 def test_down_is_pillows_bicubic():
@@ -185,11 +191,13 @@ def test_the_command_line_samples_and_animates(cli, lapgan, tmp_path):
     assert cli("show", "lapgan-cifar10", SAMPLES / "cat.jpg", "--output", tmp_path / "larger.png")[0] == 0
 
 
-def test_a_layer_in_eval_mode_is_its_parts():
-    layer, x, condition = Conditioned(4, 6, 3), torch.randn(5, 4, 7, 7), torch.randn(5, 3)
+@pytest.mark.parametrize("side", [7, 40])
+def test_a_layer_in_eval_mode_is_its_parts(side):
+    layer, x, condition = Conditioned(4, 6, 3), torch.randn(5, 4, side, side), torch.randn(5, 3)
     for weight in layer.activation.parameters():
         torch.nn.init.normal_(weight)
     layer(x, condition)  # moves the running statistics
     layer.eval()
     expected = layer.activation.norm(layer.convolution(x) + layer.bias(condition)[:, :, None, None]).relu()
-    assert_close(layer(x, condition), expected)
+    with torch.no_grad():
+        assert_close(layer(x, condition), expected)

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ from zoo.data.folders import named_images, shown_images
 from zoo.data.handwriting import read_line
 from zoo.data.images import ImageInput, one_or_several
 from zoo.data.official import DIGITS
-from zoo.models.swwae.layers import MaxPool, convolution
+from zoo.models.swwae.layers import Activation, Convolution, MaxPool, convolution
 
 from .chain import CRF, PADDING
 from .losses import nll
@@ -61,7 +62,12 @@ class ConvNet(nn.Module):
         self.head = nn.Linear(4 * maps, symbols + 1)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        features = self.layers(pixels.contiguous(memory_format=torch.channels_last))
+        features = pixels.contiguous(memory_format=torch.channels_last)
+        for before, layer in pairwise([None, *self.layers]):
+            if isinstance(layer, Activation):  # which can fold its norm into the convolution before it
+                features = layer.after(cast(Convolution, before), features)
+            elif not isinstance(layer, Convolution):
+                features = layer(features)
         return -self.head(features[:, :, 0].mT).float().log_softmax(2)
 
 

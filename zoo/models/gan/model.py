@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from zoo.core.allocator import reusing_memory
 from zoo.core.errors import ZooError, unknown
-from zoo.core.model import Model
+from zoo.core.model import Model, evaluating
 from zoo.core.results import attempts
 from zoo.data.datasets import locate
 from zoo.data.folders import named_images
@@ -81,11 +82,13 @@ class LAPGAN(Model):
     def generate(self, labels: Tensor, seed: int | None = None, doublings: int = 0) -> Tensor:
         """Pixels (N, 3, H, W) in [0, 1], an image for each class number in `labels`."""
         pixels = self._enlarged_pixels(self.config.sizes[-1] ** 2, doublings)
-        generator, batch_size = seeded_by(seed), max(1, BATCH_PIXELS.get(self.device.type, 2**18) // pixels)
-        loops = cpu_loops(len(labels) * pixels >= LOOPS_FROM_PIXELS)
-        with self.inference(), reusing_memory(self.device), loops:
-            batches = self.one_hot(labels).split(batch_size)
-            return torch.cat([self(self.noises(len(classes), doublings, generator), classes) for classes in batches])
+        generator, classes = seeded_by(seed), self.one_hot(labels)
+        batches = classes.split(max(1, BATCH_PIXELS.get(classes.device.type, 2**18) // pixels))
+        memory = reusing_memory(classes.device) if len(batches) > 1 else nullcontext()
+        # Inference mode spares each small op some work. Joined outside it, the images are ordinary tensors.
+        with evaluating(self), torch.inference_mode(), memory, cpu_loops(len(labels) * pixels >= LOOPS_FROM_PIXELS):
+            images = [self(self.noises(len(some), doublings, generator), some) for some in batches]
+        return torch.cat(images)
 
     def sample(
         self, n: int = 1, label: str | None = None, seed: int | None = None, doublings: int = 0

@@ -5,13 +5,14 @@ Both work on 2x2 blocks of pixels, so that their finest maps have half the level
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from zoo.models.swwae.layers import Activation, Convolution, as_affine
+from zoo.models.swwae.layers import FOLDING_VALUES, Activation, Convolution, as_affine, fixed_norm
 
 from .config import LAPGANConfig
 
@@ -57,11 +58,14 @@ class Conditioned(nn.Module):
         self.bias = nn.Linear(conditions, outputs, bias=False)
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        y, bias, norm = self.convolution(x), F.linear(condition, self.bias.weight), self.activation.norm
-        if norm.training:
-            return self.activation(y + bias[:, :, None, None])
-        gain, shift = as_affine(norm)
-        return shift.addcmul(gain, bias)[:, :, None, None].addcmul(y, gain.view(-1, 1, 1)).relu_()
+        y, bias = self.convolution(x), F.linear(condition, self.bias.weight)[:, :, None, None]
+        norm: Any = self.activation.norm
+        if norm.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
+            return self.activation(y + bias)
+        if y.numel() < FOLDING_VALUES:
+            return fixed_norm(y.add_(bias), norm).relu_()
+        gain, shift = (vector.view(-1, 1, 1) for vector in as_affine(norm))
+        return y.mul_(gain).add_(shift.addcmul(gain, bias)).relu_()
 
 
 class Generator(nn.Module):

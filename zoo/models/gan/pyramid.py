@@ -1,12 +1,15 @@
 """The Laplacian pyramid, exact at any sizes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 Size = int | tuple[int, int]
+MOST_MATRIX_SIDE = 256
 
 
 def down(images: Tensor, size: Size) -> Tensor:
@@ -15,7 +18,17 @@ def down(images: Tensor, size: Size) -> Tensor:
 
 
 def up(images: Tensor, size: Size) -> Tensor:
-    return F.interpolate(images, size, mode="bicubic")
+    """Bicubic. PyTorch's loop on a CPU takes many times as long as a small matrix on each side."""
+    height, width = (size, size) if isinstance(size, int) else size
+    if torch.compiler.is_compiling() or not images.is_cpu or max(height, width) > MOST_MATRIX_SIDE:
+        return F.interpolate(images, size, mode="bicubic")
+    return _stretch(images.shape[2], height, images.dtype) @ (images @ _stretch(images.shape[3], width, images.dtype).T)
+
+
+@lru_cache(64)
+@torch.inference_mode(False)  # or autograd could not use what an earlier call left here
+def _stretch(old: int, new: int, dtype: torch.dtype) -> Tensor:
+    return F.interpolate(torch.eye(old, dtype=dtype, device="cpu")[None, None], (new, old), mode="bicubic")[0, 0]
 
 
 def gaussian_pyramid(images: Tensor, sizes: Sequence[Size]) -> list[Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 from zoo.data.images import IMAGENET_MEAN, IMAGENET_STD
-from zoo.models.swwae.layers import MaxPool, max_pool
+from zoo.models.swwae.layers import ReluPool, max_pool
 
 from .heatmaps import Criterion, gaussians
 from .layers import Block, Freezable, Unit, upsampled
@@ -66,7 +66,12 @@ class PyramidBanks(nn.Module):
         super().__init__()
         (first, second, third), maps = config.filters, config.early_maps
         self.early = nn.ModuleList(
-            nn.Sequential(Unit(channels, maps // 2, first), MaxPool(), Unit(maps // 2, maps, second))
+            nn.Sequential(
+                Unit(channels, maps // 2, first, relu=False),
+                ReluPool(),
+                Unit(maps // 2, maps, second, relu=False),
+                ReluPool(),
+            )
             for _ in range(config.levels)
         )
         self.late = nn.ModuleList(Unit(maps, config.bank_maps, third) for _ in range(config.levels))
@@ -74,7 +79,7 @@ class PyramidBanks(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         pyramid = (contrast_normalised(F.avg_pool2d(pixels, 2**level)) for level in range(len(self.early)))
         early = [
-            max_pool(bank(image.contiguous(memory_format=torch.channels_last)))
+            bank(image.contiguous(memory_format=torch.channels_last))
             for bank, image in zip(self.early, pyramid, strict=True)
         ]
         total, *coarser = (bank(x) for bank, x in zip(self.late, early, strict=True))

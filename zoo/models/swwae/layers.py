@@ -33,6 +33,11 @@ class Convolution(nn.Conv2d):
         return F.conv2d(x, filters, bias, self.stride, self.padding)
 
 
+def fixed_norm(x: Tensor, norm: Any) -> Tensor:
+    """A batch norm in eval mode, less the module's checks, which take as long as it does on one small image."""
+    return torch.batch_norm(x, norm.weight, norm.bias, norm.running_mean, norm.running_var, False, 0, norm.eps, True)
+
+
 def as_affine(norm: Any) -> tuple[Tensor, Tensor]:
     """The gain and the shift of a batch norm in eval mode."""
     gain = norm.weight * (norm.running_var + norm.eps).rsqrt_()
@@ -56,8 +61,7 @@ def normalised(
             not torch.compiler.is_compiling()
             and x.numel() // x.shape[1] * len(filters) < filters.numel() + FOLDING_VALUES
         ):
-            statistics = norm.running_mean, norm.running_var
-            y = F.batch_norm(convolution.convolve(x, filters), *statistics, norm.weight, norm.bias, eps=norm.eps)
+            y = fixed_norm(convolution.convolve(x, filters), norm)
         else:
             gain, shift = as_affine(norm)
             y = convolution.convolve(x, filters * gain.view(-1, 1, 1, 1), shift)
@@ -109,6 +113,13 @@ class MaxPool(nn.MaxPool2d):
 
     def forward(self, x: Tensor) -> Tensor:
         return max_pool(x, 2, self.ceil_mode)
+
+
+class ReluPool(MaxPool):
+    """ReLU and then the pool, in the other order, which gives the same for a quarter of the work."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).relu()
 
 
 class WhatWhere(nn.Module):

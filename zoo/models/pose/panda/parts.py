@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from zoo.models.swwae.layers import MaxPool
+from zoo.models.swwae.layers import ReluPool
 
 from ..layers import Unit
 from ..skeleton import JOINTS
@@ -36,9 +36,13 @@ class PartNet(nn.Module):
 
     def __init__(self, maps: tuple[int, ...], hidden: int, attributes: int) -> None:
         super().__init__()
-        stages = [layer for pair in pairwise((3, *maps)) for layer in (Unit(*pair), MaxPool())]
+        stages = [layer for pair in pairwise((3, *maps)) for layer in (Unit(*pair, relu=False), ReluPool())]
         self.features = nn.Sequential(
-            *stages[:-1], nn.AdaptiveMaxPool2d(GRID), nn.Flatten(), nn.Linear(maps[-1] * GRID**2, hidden), nn.ReLU()
+            *stages[:-1],
+            nn.Sequential(nn.AdaptiveMaxPool2d(GRID), nn.ReLU()),
+            nn.Flatten(),
+            nn.Linear(maps[-1] * GRID**2, hidden),
+            nn.ReLU(),
         )
         self.logits = nn.Linear(hidden, attributes)
 
