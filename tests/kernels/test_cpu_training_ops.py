@@ -52,7 +52,7 @@ def test_fixed_filters_pass_the_gradient_on(as_if_compiling):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_one_small_image_is_convolved_as_any_other(layout):
-    x, weight, bias = LAYOUTS[layout](torch.randn(1, 20, 31, 29)), torch.randn(30, 20, 3, 3), torch.randn(30)
+    x, weight, bias = LAYOUTS[layout](torch.randn(1, 20, 41, 39)), torch.randn(30, 20, 3, 3), torch.randn(30)
     with torch.no_grad():
         assert_near(conv3x3(x, weight, bias), F.conv2d(x.double(), weight.double(), bias.double(), padding=1))
 

@@ -18,7 +18,7 @@ LEAST_TILES = 32  # below this, transforming the filters costs more than it save
 LEAST_PAIRS, LEAST_PAIRS_WITH_GRADIENTS = 24 * 32, 32 * 64
 LEAST_WORK = 2**18  # tiles times those pairs
 CHANNEL_STEP = 8
-LEAST_ONEDNN_PRODUCTS = 5_000_000  # of one image, to repay reordering the filters
+LEAST_ONEDNN_PRODUCTS = 2**23  # of one image, to repay reordering the filters
 
 
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
