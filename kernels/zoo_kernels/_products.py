@@ -20,8 +20,7 @@ def _onednn_is_faster_and_exact() -> bool:
 
     PyTorch sends float32 products to oneDNN only with leave to round them to bfloat16, which takes AMX.
     """
-    has = torch.cpu.get_capabilities()
-    return bool(has.get("sse4a") and has.get("avx512_bf16") and not has.get("amx_tile"))  # only AMD has SSE4a
+    return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 
 
 @contextmanager

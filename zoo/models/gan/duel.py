@@ -50,7 +50,8 @@ class Duel(Model):
     def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The classes weigh on the generator more and more: from the start, they would leave it one image each."""
         real, classes, game = batch["real"], batch["classes"], self.config.game
-        if lows := [batch["low"]] if "low" in batch else []:  # it completes a corrupted copy, and so learns to repair
+        lows = [batch["low"]] if "low" in batch else []
+        if lows:  # a finer level completes a corrupted copy, and so learns to repair
             fake = batch["corrupted"] - batch["low"] + self.generator(batch["z"], classes, batch["corrupted"])
         else:
             fake = self.generator(batch["z"], classes)

@@ -26,11 +26,8 @@ def topography(gabors: Gabors, usable: Tensor, layout: Layout) -> dict[str, floa
     both = usable[a] & usable[b]
     if not both.any():
         return {}
-    orders, (units,), generator = (
-        torch.arange(len(usable)).repeat(1 + PERMUTATIONS, 1),
-        torch.where(usable),
-        scoring_generator(),
-    )
+    orders, (units,) = torch.arange(len(usable)).repeat(1 + PERMUTATIONS, 1), torch.where(usable)
+    generator = scoring_generator()
     for order in orders[1:]:
         order[units] = units[torch.randperm(len(units), generator=generator)]
     a, b = orders[:, a[both]], orders[:, b[both]]

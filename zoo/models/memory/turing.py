@@ -87,11 +87,8 @@ class TuringMachine(Model):
     def __init__(self, config: TuringConfig) -> None:
         super().__init__(config)
         read = config.width if config.slots else 0
-        self.sizes = [
-            2 * (config.width + len(SHIFTS) + 3),
-            config.width,
-            config.width,
-        ]  # both heads, then erase and add
+        head = config.width + len(SHIFTS) + 3
+        self.sizes = [2 * head, config.width, config.width]  # both heads, then erase and add
         inputs = BITS + 1 + read
         if config.slots:
             self.controller = (nn.LSTMCell if config.controller == "lstm" else nn.Linear)(inputs, config.hidden)
