@@ -63,7 +63,7 @@ class ConvNet(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         features = pixels.contiguous(memory_format=torch.channels_last)
-        for before, layer in pairwise([None, *self.layers]):
+        for before, layer in pairwise([self, *self.layers]):
             if isinstance(layer, Activation):  # which can fold its norm into the convolution before it
                 features = layer.after(cast(Convolution, before), features)
             elif not isinstance(layer, Convolution):
