@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from zoo_kernels import wide_products
+
 OURS, LIMIT = "ours", "limit"
 SECONDS = 1.0  # of timed calls for each runner, if that allows the least rounds
 LEAST_ROUNDS, MOST_ROUNDS = 3, 25
@@ -193,4 +195,5 @@ def _copy_rate(device: torch.device) -> float:
 def _matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
     side = 8192 if device.type == "cuda" else 1536
     a, out = torch.randn(2, side, side, device=device, dtype=dtype)
-    return 2 * side**3 / min(_seconds(lambda: torch.mm(a, a, out=out), device) for _ in range(5))
+    with wide_products(side**3):
+        return 2 * side**3 / min(_seconds(lambda: torch.mm(a, a, out=out), device) for _ in range(5))
