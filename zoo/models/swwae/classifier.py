@@ -70,8 +70,7 @@ class ImageClassifier(Model):
     def over(self, images: Images, function: Callable[[Tensor, Tensor], T]) -> list[T]:
         """`function(pixels, labels)` for each batch, in eval mode."""
         batches = track(images.split(self._batch_size), "scoring", -(-len(images) // self._batch_size))
-        loops = cpu_loops(len(images) * self.config.image_size**2 >= LOOPS_FROM_PIXELS)
-        with self.inference(), reusing_memory(self.device), loops:
+        with self.inference(), reusing_memory(self.device), cpu_loops(self._loops_pay(len(images))):
             return [function(self.as_input(batch.read()), batch.labels.to(self.device)) for batch in batches]
 
     def scores(self, pixels: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -107,12 +106,15 @@ class ImageClassifier(Model):
         pixels = 2**18 if self.device.type == "cpu" else 2**21
         return max(1, pixels // self.config.image_size**2)
 
+    def _loops_pay(self, images: int) -> bool:
+        return images * self.config.image_size**2 >= LOOPS_FROM_PIXELS
+
     def _rank(self, images: Iterable[ImageInput], top: int) -> Iterator[Ranking | ZooError]:
         count, size = length_hint(images), self._batch_size
         with reusing_memory(self.device):
             for done, pictures in enumerate(read_batches(images, self.read, size)):
                 good = [picture for picture in pictures if not isinstance(picture, ZooError)]
-                with cpu_loops(max(count, done * size) * self.config.image_size**2 >= LOOPS_FROM_PIXELS):
+                with cpu_loops(self._loops_pay(max(count, done * size))):
                     rankings = iter(self._rankings(good, top) if good else [])
                 yield from (picture if isinstance(picture, ZooError) else next(rankings) for picture in pictures)
 

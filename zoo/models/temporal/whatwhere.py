@@ -128,15 +128,16 @@ class WhatWhere(PatchCoder):
         """c, as (N, 1, atoms)."""
         return (h @ self.A + LEAST_GATE)[:, None]
 
+    @torch.no_grad()
     def infer(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """h and s for whitened clips (N, frames, components), at a local minimum of E. They have no gradient."""
         from .gated_descent import descend
 
-        config, D, A = self.config, self.dictionary.detach(), self.A.detach()
+        config, D, A = self.config, self.dictionary, self.A
         pulls, gram, gating = (x.float().cpu().contiguous() for x in (y @ D.T, D @ D.T, A))
         h, u = torch.full((len(y), len(A)), len(D) / len(A)), torch.zeros_like(pulls)  # every gate is about 1
         descend(pulls, gram, gating, config.alpha, config.beta, LEAST_GATE, config.rounds, h, u)
-        return h.to(y), u.to(y) / (h.to(y) @ A + LEAST_GATE)[:, None]
+        return h.to(y), u.to(y) / self.gates(h.to(y))
 
     def training_batch(self, y: Tensor) -> dict[str, Tensor]:
         h, s = self.infer(y)
