@@ -1,8 +1,9 @@
 """The hot ops of energy-zoo: Triton kernels on a GPU, PyTorch or Numba elsewhere."""
 
 from ._dispatch import cpu_loops
+from ._operator import Operator
 from ._products import wide_products
-from .batch_norm_relu import batch_norm_relu
+from .batch_norm_relu import batch_norm_pool_relu, batch_norm_relu
 from .conv3x3 import conv3x3
 from .conv_lista import conv_lista
 from .group_l2_pool import group_l2_pool
@@ -12,6 +13,8 @@ from .phase_pool import phase_pool, phase_unpool
 from .sparse_encode import sparse_encode
 
 __all__ = [
+    "Operator",
+    "batch_norm_pool_relu",
     "batch_norm_relu",
     "conv3x3",
     "conv_lista",

@@ -3,17 +3,13 @@
 import os
 import shutil
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
-
-T = TypeVar("T")
 
 
 def _triton_can_launch() -> bool:
@@ -59,25 +55,6 @@ def uses_numba(*tensors: Tensor) -> bool:
         and not torch.is_autocast_enabled("cpu")
         and all(x.device.type == "cpu" and x.dtype == torch.float32 and x.numel() > 0 for x in tensors)
     )
-
-
-def call(op: Callable[..., T], function: Callable[..., T], *arguments: Any) -> T:
-    """A custom op, or just its function where nothing records or transforms the call.
-
-    An op's first call imports the compiler, which takes over a second, and each later one pays for its dispatch.
-    """
-    tensors = [x for x in arguments if isinstance(x, Tensor)]
-    if (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or any(type(x) not in (Tensor, Parameter) or not x.is_cpu for x in tensors)
-        or torch.is_autocast_enabled("cpu")
-        or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
-    ):
-        return op(*arguments)
-    return function(*(x.detach() if isinstance(x, Tensor) else x for x in arguments))
 
 
 def check_floats(**tensors: Tensor) -> None:

@@ -7,22 +7,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ._simd import FUSED, LANES, WIDEST, compiled, intrinsic, splat
+from ._simd import FUSED, LANES, WIDEST, compiled, intrinsic, prefetch, splat
 
 ROWS = 8 if WIDEST > LANES else 6  # of a block, whose sums take most of the registers
 COLUMNS = 2 * WIDEST
 CACHE_LINE = 16  # in float32
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, offset: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        data = context.make_array(array)(context, builder, values[0]).data
-        kind = ir.FunctionType(ir.VoidType(), [data.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.gep(data, [values[1]]), *map(cgutils.int32_t, (0, 2, 1))])  # read, L2, data
-
-    return types.void(array, types.intp), emit
 
 
 def _block(columns: int) -> Callable[..., None]:
@@ -79,7 +68,7 @@ def product(out: Any, a: Any, b: Any, ahead: Any, add: bool = False) -> None:
         j = 0
         while j < columns:
             for offset in range(fetched, min(fetched + share, ahead.size), CACHE_LINE):
-                _prefetch(ahead, offset)
+                prefetch(ahead, offset)
             fetched += share
             if j + COLUMNS <= columns:
                 _two_vectors(out, a, b, i, j, add)

@@ -77,6 +77,19 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at `offset` values into the array's memory. Past its end, nothing happens."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        kind = ir.FunctionType(ir.VoidType(), [data.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.gep(data, [values[1]]), *map(cgutils.int32_t, (0, 2, 1))])  # read, L2, data
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
 def full(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, in the type of the array `like`."""
 

@@ -40,10 +40,12 @@ def is_channels_last(x: Tensor) -> bool:
 
 
 def empty_maps(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None) -> Tensor:
-    """An uninitialised (..., C, H, W) tensor in either layout."""
+    """An uninitialised (..., C, H, W) tensor in either layout. It is no view, so an op's caller may write to it."""
     if not channels_last:
         return like.new_empty(tuple(shape), dtype=dtype)
-    return like.new_empty((*shape[:-3], *shape[-2:], shape[-3]), dtype=dtype).movedim(-1, -3)
+    *outer, channels, rows, columns = range(len(shape))
+    order = (*outer, rows, columns, channels)
+    return torch.empty_permuted(tuple(shape), order, dtype=dtype or like.dtype, device=like.device)
 
 
 def channels_innermost(x: Tensor) -> Tensor:

@@ -159,7 +159,7 @@ def test_compiled_and_under_autocast(device, backend):
 
 def test_opcheck(device):
     x = LAYOUTS["channels last"](torch.randn(2, 4, 3, 5, device=device)).requires_grad_()
-    torch.library.opcheck(ops.pool, (x, torch.rand(2, 1, 2, device=device), (2, 1, 2), (2, 2, 2), True, 0.0))
+    torch.library.opcheck(ops.pool.op, (x, torch.rand(2, 1, 2, device=device), (2, 1, 2), (2, 2, 2), True, 0.0))
 
 
 def test_empty_batch(device):

@@ -265,8 +265,8 @@ def test_mixed_types_give_the_widest(device):
 def test_opcheck(device):
     query, memories, mask = draw_inputs(2, 5, 4, (3, 2), device, layout=LAYOUTS["transposed"])
     query, chain, *bank = (x.clone().requires_grad_() for x in (query, memories, *memories[0]))
-    torch.library.opcheck(hop_ops.hops, (query, chain, None, mask, 1.0, True))
-    torch.library.opcheck(bank_ops.read, (query, *bank, mask, 0.5, False))
+    torch.library.opcheck(hop_ops.hops.op, (query, chain, None, mask, 1.0, True))
+    torch.library.opcheck(bank_ops.read.op, (query, *bank, mask, 0.5, False))
 
 
 @pytest.mark.parametrize(("batch", "slots"), [(0, 3), (2, 0)])

@@ -179,9 +179,9 @@ def test_compiled_and_under_autocast(device, beta):
 
 def test_opcheck(triton_device):
     x, window, stride = torch.randn(2, 4, 4, 5, device=triton_device), (2, 2, 2), (1, 2, 2)
-    torch.library.opcheck(ops.pool, (x.requires_grad_(), window, stride, 1.0))
+    torch.library.opcheck(ops.pool.op, (x.requires_grad_(), window, stride, 1.0))
     what, where = (y.detach().requires_grad_() for y in phase_pool(x, window, stride))
-    torch.library.opcheck(ops.unpool, (what, where, window, stride, (4, 4, 5)))
+    torch.library.opcheck(ops.unpool.op, (what, where, window, stride, (4, 4, 5)))
 
 
 def test_empty_batch(device):

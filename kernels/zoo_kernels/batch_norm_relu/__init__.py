@@ -1,110 +1,127 @@
-"""Batch norm, a shortcut and ReLU, fused for compiled training on a CPU."""
+"""Batch norm, a shortcut or a pool, and ReLU, fused for training on a CPU."""
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .._dispatch import uses_numba
+from .._operator import Operator
 from .._windows import channels_innermost, empty_maps
 
-LEAST_VALUES, LEAST_CHANNELS = 2**20, 48  # below either, PyTorch's own ops are as fast
-ROW = 256  # values, at least: LLVM leaves a shorter loop mostly to its scalar remainder
+LEAST_VALUES, LEAST_POOLED_VALUES = 2**20, 2**19  # below these, PyTorch's own ops are as fast
+CHANNEL_STEP = 8
 
 
 def batch_norm_relu(x: Tensor, norm: nn.Module, shortcut: Tensor | None = None) -> Tensor:
     """`relu(norm(x) + shortcut)` for `x` (N, C, H, W), updating the running statistics as `norm` would."""
-    if not (_fusable(norm, x) and uses_numba(x) and (shortcut is None or shortcut.shape == x.shape)):
+    if not (_fusable(norm, x, LEAST_VALUES) and (shortcut is None or _like(shortcut, x))):
         y = norm(x) if shortcut is None else norm(x) + shortcut
         return F.relu(y, inplace=isinstance(norm, nn.BatchNorm2d))  # whose gradient does not read its output
-    module: Any = norm
-    y, mean, variance = _forward(x, shortcut, module.weight, module.bias, module.eps)
+    return _fused(x, norm, shortcut, False)
+
+
+def batch_norm_pool_relu(x: Tensor, norm: nn.Module) -> Tensor:
+    """`relu(max_pool2d(norm(x), 2, ceil_mode=True))`. The loops normalise only what the pool chooses."""
+    if not (_fusable(norm, x, LEAST_POOLED_VALUES) and x.shape[2] % 2 == x.shape[3] % 2 == 0):
+        return F.max_pool2d(norm(x), 2, ceil_mode=True).relu()
+    return _fused(x, norm, None, True)
+
+
+def _fused(x: Tensor, norm: Any, shortcut: Tensor | None, pool: bool) -> Tensor:
+    y, _, statistics = _forward(x, shortcut, norm.weight, norm.bias, float(norm.eps), pool)
     with torch.no_grad():
         count = x.numel() // x.shape[1]
-        module.running_mean.lerp_(mean, module.momentum)
-        module.running_var.lerp_(variance * (count / (count - 1)), module.momentum)
-        module.num_batches_tracked.add_(1)
+        norm.running_mean.lerp_(statistics[0], norm.momentum)
+        norm.running_var.lerp_(statistics[1] * (count / (count - 1)), norm.momentum)
+        norm.num_batches_tracked.add_(1)
     return y
 
 
-def _fusable(norm: nn.Module, x: Tensor) -> bool:
+def _fusable(norm: Any, x: Tensor, least: int) -> bool:
     return (
         type(norm) is nn.BatchNorm2d
         and norm.training
         and norm.affine
         and norm.track_running_stats
         and norm.momentum is not None
+        and uses_numba(x, norm.weight)
         and x.dim() == 4
         and x.numel() > x.shape[1] == norm.num_features
-        and x.numel() >= LEAST_VALUES
-        and x.shape[1] >= LEAST_CHANNELS
+        and x.shape[1] % CHANNEL_STEP == 0
+        and x.numel() >= least
     )
 
 
-def _cells_in_a_row(x: Tensor) -> int:
-    cells, wanted = x.shape[2] * x.shape[3], -(-ROW // x.shape[1])
-    return next((count for count in range(wanted, 8 * wanted) if cells % count == 0), x.shape[3])
+def _like(shortcut: Tensor, x: Tensor) -> bool:
+    return shortcut.shape == x.shape and uses_numba(shortcut)
 
 
-def _rows(x: Tensor) -> Tensor:
-    return channels_innermost(x).view(len(x), -1, _cells_in_a_row(x) * x.shape[1])
+def _lines(x: Tensor | None) -> np.ndarray:
+    from .cpu import NO_MAPS
+
+    return (
+        NO_MAPS
+        if x is None or not x.numel()
+        else channels_innermost(x.detach()).numpy().reshape(len(x), x.shape[2], -1)
+    )
 
 
-def _repeated(x: Tensor, *statistics: Tensor) -> Tensor:
-    return torch.stack(statistics).repeat(1, _cells_in_a_row(x))
-
-
-@torch.library.custom_op("zoo_kernels::batch_norm_relu", mutates_args=())
+@Operator.named("batch_norm_relu")
 def _forward(
-    x: Tensor, shortcut: Tensor | None, weight: Tensor, bias: Tensor, eps: float
+    x: Tensor, shortcut: Tensor | None, weight: Tensor, bias: Tensor, eps: float, pool: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    from . import cpu
+    """The output, the inputs that a pool chose, and the batch's mean, variance, gain and bias."""
+    from .cpu import forward
 
-    rows, y = _rows(x), _empty_like(x)
-    parts = x.new_zeros(2, len(x), rows.shape[2])
-    cpu.moments(rows, *parts)
-    means, variances = parts.view(2, -1, len(weight))
-    mean = means.mean(0)
-    variance = (variances + (means - mean).square()).mean(0)
-    skip = rows[:0] if shortcut is None else _rows(shortcut)
-    cpu.activate(rows, skip, _repeated(x, mean, weight * torch.rsqrt(variance + eps), bias), _rows(y))
-    return y, mean, variance
+    y, chosen, statistics = outputs = _empty_outputs(x, shortcut, weight, bias, eps, pool)
+    forward(
+        _lines(x), _lines(shortcut), weight.contiguous(), bias.contiguous(), eps, _lines(y), _lines(chosen), statistics
+    )
+    return outputs
 
 
-@torch.library.custom_op("zoo_kernels::batch_norm_relu_backward", mutates_args=())
+@Operator.named("batch_norm_relu_backward")
 def _backward(
-    y_grad: Tensor, x: Tensor, y: Tensor, weight: Tensor, mean: Tensor, inverse_std: Tensor
+    y_grad: Tensor, x: Tensor, chosen: Tensor, y: Tensor | None, statistics: Tensor, eps: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of the input, the shortcut, the weight and the bias."""
-    from . import cpu
+    from .cpu import backward
 
-    rows, x_grad, gated = _rows(x), _empty_like(x), _empty_like(x)
-    parts = x.new_zeros(2, len(x), rows.shape[2])
-    cpu.gate_and_sum(_rows(y_grad), rows, _rows(y), _repeated(x, mean)[0], _rows(gated), *parts)
-    sums, products = parts.view(2, -1, len(weight))
-    bias_grad, weight_grad, count = sums.sum(0), products.sum(0) * inverse_std, x.numel() // len(weight)
-    statistics = _repeated(x, mean, weight * inverse_std, bias_grad / count, weight_grad * inverse_std / count)
-    cpu.input_gradient(_rows(gated), rows, statistics, _rows(x_grad))
-    return x_grad, gated, weight_grad, bias_grad
+    grads = _empty_grads(y_grad, x, chosen, y)
+    backward(*map(_lines, (y_grad, x, chosen, y, *grads[:2])), statistics, eps, *grads[2:])
+    return grads
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
-    x, shortcut, weight, _, ctx.eps = inputs
-    ctx.has_shortcut = shortcut is not None
-    ctx.save_for_backward(x, weight, *output)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    (x, shortcut, *_, ctx.eps, _), (y, chosen, statistics) = inputs, output
+    ctx.mark_non_differentiable(chosen, statistics)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(x, chosen, None if shortcut is None else y, statistics)
 
 
-def _gradient(ctx: Any, y_grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    x, weight, y, mean, variance = ctx.saved_tensors
-    x_grad, gated, *parameter_grads = _backward(y_grad, x, y, weight, mean, torch.rsqrt(variance + ctx.eps))
-    return x_grad, gated if ctx.has_shortcut else None, *parameter_grads, None
+def _gradient(ctx: Any, y_grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    if y_grad is None:
+        return (None,) * 6
+    x_grad, gated, weight_grad, bias_grad = _backward(y_grad, *ctx.saved_tensors, ctx.eps)
+    return x_grad, gated if ctx.needs_input_grad[1] else None, weight_grad, bias_grad, None, None
 
 
-def _empty_like(x: Tensor) -> Tensor:
-    return empty_maps(x, x.shape, channels_last=True) if x.dim() == 4 else x.new_empty(x.shape)
+def _empty_outputs(
+    x: Tensor, shortcut: Tensor | None, weight: Tensor, bias: Tensor, eps: float, pool: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    images, channels, height, width = x.shape
+    shape = (images, channels, height // 2, width // 2) if pool else x.shape
+    return empty_maps(x, shape, True), empty_maps(x, shape, True) if pool else x.new_empty(0), x.new_empty(4, channels)
 
 
-_forward.register_fake(lambda x, shortcut, weight, *_: tuple(map(_empty_like, (x, weight, weight))))
-_backward.register_fake(lambda y_grad, x, y, weight, *_: tuple(map(_empty_like, (x, x, weight, weight))))
+def _empty_grads(y_grad: Tensor, x: Tensor, chosen: Tensor, y: Tensor | None, *_: Any) -> tuple[Any, ...]:
+    gated = x.new_empty(0) if y is None else empty_maps(x, x.shape, True)
+    return empty_maps(x, x.shape, True), gated, x.new_empty(x.shape[1]), x.new_empty(x.shape[1])
+
+
+_forward.register_fake(_empty_outputs)
+_backward.register_fake(_empty_grads)
 _forward.register_autograd(_gradient, setup_context=_save)

@@ -24,3 +24,5 @@ OUTPUT: list[list[float]] = [  # A'
     [0, 1, 1, 4, 4, 0],
     [0, 1, -1, 8, -8, 1],
 ]
+PLANES = len(INPUT) ** 2
+SUM_PLANE = len(INPUT) + 1  # column 1 of A' is all ones, so (1, 1) of `A y A'` is the sum of y

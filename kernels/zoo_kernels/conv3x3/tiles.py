@@ -6,16 +6,19 @@ from itertools import product
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .. import _matmul
-from .._simd import FUSED, LANES, WIDEST
+from .._simd import FUSED, LANES, WIDEST, inner, splat
 from .._threaded import threaded
-from .matrices import FILTER, INPUT, OUTPUT, TILE
+from .matrices import FILTER, INPUT, OUTPUT, PLANES, SUM_PLANE, TILE
 
 Matrix = list[list[float]]
+RUN = 64  # tiles that a worker takes through all the steps while they are in its cache
+NO_SHORTCUT = np.empty((0, 0, 0, 0), np.float32)
 
 
 def _sandwich(builder: ir.IRBuilder, matrix: Matrix, tile: list[list[ir.Value]]) -> list[list[ir.Value]]:
@@ -35,7 +38,8 @@ def _tile_transform(matrix: Matrix, *, to_planes: bool) -> Callable[..., None]:
     """Move one tile between `image[n, y:, x:]` and `planes[:, t]`, through `matrix`.
 
     Written as vector instructions, since LLVM will not vectorise a loop with 72 strided streams.
-    Cells outside the image read as zero and are not written.
+    Cells outside the image read as zero and are not written. `ending` is () or (bias, shortcut, floor), which makes
+    what is written `max(value + bias + shortcut, floor)`. An empty shortcut is none.
     """
     side = len(matrix[0]) if to_planes else len(matrix)
     overlaps = side > TILE
@@ -51,18 +55,26 @@ def _tile_transform(matrix: Matrix, *, to_planes: bool) -> Callable[..., None]:
 
     def emit_run(context: Any, builder: ir.IRBuilder, signature: Any, args: Any, c: ir.Value, vector: Any) -> None:
         image, planes = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1))
-        n, y, x, t = args[2:]
-        _, height, width, _ = cgutils.unpack_tuple(builder, image.shape)
-        outside = cgutils.alloca_once_value(builder, vector(None))
+        n, y, x, t, ending = args[2:]
+        outside, nothing = (cgutils.alloca_once_value(builder, vector(None)) for _ in range(2))
 
         def pointer(kind: Any, array: Any, *index: ir.Value) -> ir.Value:
             cell = cgutils.get_item_pointer(context, builder, kind, array, index)
             return builder.bitcast(cell, vector.as_pointer())
 
-        def pixel(i: int, j: int) -> ir.Value:
+        def pixel(i: int, j: int, array: Any = image, otherwise: ir.Value = outside) -> ir.Value:
+            _, height, width, _ = cgutils.unpack_tuple(builder, array.shape)
             row, column = builder.add(y, y.type(i)), builder.add(x, x.type(j))
             inside = builder.and_(builder.icmp_unsigned("<", row, height), builder.icmp_unsigned("<", column, width))
-            return builder.select(inside, pointer(signature.args[0], image, n, row, column, c), outside)
+            return builder.select(inside, pointer(signature.args[0], array, n, row, column, c), otherwise)
+
+        def ended(value: ir.Value, i: int, j: int) -> ir.Value:
+            kinds, (*arrays, floor) = signature.args[-1], cgutils.unpack_tuple(builder, ending)
+            bias, shortcut = (context.make_array(kinds[k])(context, builder, arrays[k]) for k in range(2))
+            for term in pointer(kinds[0], bias, c), pixel(i, j, shortcut, nothing):
+                value = builder.fadd(value, builder.load(term, align=4))
+            floor = splat(builder, floor, vector.count)
+            return builder.select(builder.fcmp_ordered("<", value, floor), floor, value)
 
         def plane(i: int, j: int) -> ir.Value:
             return pointer(signature.args[1], planes, t.type(i * len(INPUT) + j), t, c)
@@ -74,11 +86,11 @@ def _tile_transform(matrix: Matrix, *, to_planes: bool) -> Callable[..., None]:
             value, cell = tile[i][j], target(i, j)
             if overlaps and not to_planes:
                 value = builder.fadd(value, builder.load(cell, align=4))
-            builder.store(value, cell, align=4)
+            builder.store(ended(value, i, j) if len(signature.args[-1]) else value, cell, align=4)
 
     @intrinsic
-    def transform(_: Any, image: Any, planes: Any, n: Any, y: Any, x: Any, t: Any) -> Any:
-        return numba.void(image, planes, *[numba.intp] * 4), emit
+    def transform(_: Any, image: Any, planes: Any, n: Any, y: Any, x: Any, t: Any, ending: Any) -> Any:
+        return numba.void(image, planes, *[numba.intp] * 4, ending), emit
 
     return transform
 
@@ -93,47 +105,123 @@ _output = _tile_transform(OUTPUT, to_planes=False)
 _output_adjoint = _tile_transform(_transposed(OUTPUT), to_planes=True)
 _filter = _tile_transform(FILTER, to_planes=True)
 _filter_adjoint = _tile_transform(_transposed(FILTER), to_planes=False)
-READ_INPUT, ADD_INPUT_GRAD, WRITE_OUTPUT, READ_OUTPUT_GRAD, READ_FILTER, WRITE_FILTER_GRAD = range(6)
+
+
+@numba.njit(cache=True)
+def _planes(count: int, rows: int, channels: int) -> Any:
+    """They start on a cache line. A spare row keeps them from lying a power of two apart and evicting each other."""
+    size = count * PLANES * (rows + 1) * channels
+    room = np.empty(size + _matmul.CACHE_LINE, np.float32)
+    start = -numba.intp(room.ctypes.data) // room.itemsize % _matmul.CACHE_LINE
+    return room[start : start + size].reshape(count, PLANES, rows + 1, channels)
+
+
+@numba.njit(cache=True)
+def _transform_filter(filters: Any, planes: Any, k: Any) -> None:
+    """A bank of filters is a batch of 3x3 images, with one tile each."""
+    _filter(filters, planes, k, 0, 0, k, ())
+
+
+@inner
+def _tiles_of_one(images: Any) -> int:
+    return -(-images.shape[1] // TILE) * -(-images.shape[2] // TILE)
+
+
+@inner
+def _corner(images: Any, tile: int) -> tuple[int, int, int]:
+    n, within = divmod(tile, _tiles_of_one(images))
+    row, column = divmod(within, -(-images.shape[2] // TILE))
+    return n, row * TILE, column * TILE
+
+
+@numba.njit(inline="always")
+def _piece(values: Any, tiles: int, first: int, count: int, piece: int, pieces: int) -> Any:
+    """One of `pieces` of the memory about a run of tiles, for a product to fetch while it works."""
+    each = len(values) / tiles
+    start, length = int(first * each), int(count * each) // pieces + 1
+    return values[start + piece * length : start + (piece + 1) * length]
+
+
+@numba.njit(cache=True)
+def _convolve_tiles(x: Any, filters: Any, ending: Any, y: Any, start: int, stop: int, tiles: int) -> None:
+    ins, outs = _planes(1, RUN, x.shape[3])[0], _planes(1, RUN, y.shape[3])[0]
+    sources, targets, added = x.reshape(-1), y.reshape(-1), ending[1].reshape(-1)
+    streams = 3 if len(added) else 2
+    for first in range(start, stop, RUN):
+        count = min(RUN, stop - first)
+        for t in range(count):
+            n, row, column = _corner(x, first + t)
+            _input(x, ins, n, row - 1, column - 1, t, ())
+        for p in range(PLANES):
+            values, wanted = ((sources, first + RUN), (targets, first), (added, first))[p % streams]
+            ahead = _piece(values, tiles, wanted, count, p // streams, PLANES // streams)
+            _matmul.product(outs[p][:count], ins[p], filters[p][:-1], ahead)
+        for t in range(count):
+            n, row, column = _corner(x, first + t)
+            _output(y, outs, n, row, column, t, ending)
+
+
+@numba.njit(cache=True)
+def _convolve_tiles_back(
+    y_grad: Any, x: Any, filters: Any, x_grad: Any, sums: Any, bias_grad: Any, start: int, stop: int, tiles: int
+) -> None:
+    ins, outs = _planes(1, RUN, x.shape[3])[0], _planes(1, RUN, y_grad.shape[3])[0]
+    sources, upstream, targets = x.reshape(-1), y_grad.reshape(-1), x_grad.reshape(-1)
+    for first in range(start, stop, RUN):
+        count = min(RUN, stop - first)
+        for t in range(count):
+            n, row, column = _corner(x, first + t)
+            _input(x, ins, n, row - 1, column - 1, t, ())
+            _output_adjoint(y_grad, outs, n, row, column, t, ())
+            for k in range(len(bias_grad)):
+                bias_grad[k] += outs[SUM_PLANE, t, k]
+        for p in range(PLANES):
+            seen, errors = ins[p][:count], outs[p][:count]
+            ahead = _piece(upstream, tiles, first + RUN, count, p, PLANES)
+            _matmul.product(sums[p][:-1], errors.T, seen, ahead, first > start)
+            values, wanted = (sources, first + RUN) if p % 2 else (targets, first)
+            _matmul.product(seen, errors, filters[p][:-1], _piece(values, tiles, wanted, count, p // 2, PLANES // 2))
+        for t in range(count):
+            n, row, column = _corner(x, first + t)
+            if row == column == 0:
+                x_grad[n] = 0
+            _input_adjoint(x_grad, ins, n, row - 1, column - 1, t, ())
+
+
+@numba.njit(cache=True)
+def _gather_filter(parts: Any, filters_grad: Any, k: Any) -> None:
+    for worker in range(1, len(parts)):
+        for p in range(PLANES):
+            for c in range(parts.shape[3]):
+                parts[0, p, k, c] += parts[worker, p, k, c]
+    _filter_adjoint(filters_grad, parts[0], k, 0, 0, k, ())
 
 
 @threaded
-def transform(step: int, image: Any, planes: Any) -> None:
-    """One of the six transforms between `image` (N, H, W, C) and `planes` (36, tiles, C).
-
-    A bank of filters is a batch of 3x3 images, with one tile each.
-    """
-    images, height, width, _ = image.shape
-    rows, columns = (height + TILE - 1) // TILE, (width + TILE - 1) // TILE
-    for n in numba.prange(images):
-        if step == ADD_INPUT_GRAD:
-            image[n] = 0
-        for tile in range(rows * columns):
-            y, x, t = tile // columns * TILE, tile % columns * TILE, numba.intp(n) * rows * columns + tile
-            if step == READ_INPUT:
-                _input(image, planes, n, y - 1, x - 1, t)
-            elif step == ADD_INPUT_GRAD:
-                _input_adjoint(image, planes, n, y - 1, x - 1, t)
-            elif step == WRITE_OUTPUT:
-                _output(image, planes, n, y, x, t)
-            elif step == READ_OUTPUT_GRAD:
-                _output_adjoint(image, planes, n, y, x, t)
-            elif step == READ_FILTER:
-                _filter(image, planes, n, y, x, t)
-            else:
-                _filter_adjoint(image, planes, n, y, x, t)
+def convolve(x: Any, filters: Any, bias: Any, shortcut: Any, floor: Any, y: Any, workers: int) -> None:
+    """From `x` (N, H, W, C) through `filters` (C, 3, 3, K) to `y`. Each worker has a share of the tiles."""
+    planes, tiles = _planes(1, len(filters), len(bias))[0], len(x) * _tiles_of_one(x)
+    for c in numba.prange(len(filters)):
+        _transform_filter(filters, planes, numba.intp(c))
+    for w in numba.prange(workers):
+        start, stop = numba.intp(w) * tiles // workers, (numba.intp(w) + 1) * tiles // workers
+        _convolve_tiles(x, planes, (bias, shortcut, floor), y, start, stop, tiles)
 
 
 @threaded
-def multiply(inputs: Any, filters: Any, outputs: Any, tiles: int) -> None:
-    """`outputs = inputs @ filters` in each plane, for its first `tiles`."""
-    for p in numba.prange(len(inputs)):
-        _matmul.product(outputs[p][:tiles], inputs[p], filters[p][:-1], inputs[min(p + 1, len(inputs) - 1)][:tiles])
-
-
-@threaded
-def multiply_back(inputs: Any, filters: Any, outputs: Any, tiles: int, filters_grad: Any, add: bool) -> None:
-    """With the gradient in `outputs`: add the filters' to `filters_grad`, and put the inputs' in their place."""
-    for p in numba.prange(len(inputs)):
-        x, y, after = inputs[p][:tiles], outputs[p][:tiles], min(p + 1, len(inputs) - 1)
-        _matmul.product(filters_grad[p][:-1], y.T, x, outputs[after][:tiles], add)
-        _matmul.product(x, y, filters[p][:-1], inputs[after][:tiles])
+def convolve_back(
+    y_grad: Any, x: Any, filters: Any, x_grad: Any, filters_grad: Any, bias_grad: Any, workers: int
+) -> None:
+    """For `filters` (K, 3, 3, C). A worker's share is of whole images, since input tiles overlap."""
+    room, each = _planes(1 + workers, len(filters), x.shape[3]), _tiles_of_one(x)
+    planes, parts, biases = room[0], room[1:], np.empty((workers, len(filters)), np.float32)
+    for k in numba.prange(len(filters)):
+        _transform_filter(filters, planes, numba.intp(k))
+    for w in numba.prange(workers):
+        start, stop = numba.intp(w) * len(x) // workers * each, (numba.intp(w) + 1) * len(x) // workers * each
+        own = np.zeros(len(filters), np.float32)  # no other worker writes to its cache lines
+        _convolve_tiles_back(y_grad, x, planes, x_grad, parts[w], own, start, stop, len(x) * each)
+        biases[w] = own
+    for k in numba.prange(len(filters)):
+        _gather_filter(parts, filters_grad, numba.intp(k))
+        bias_grad[k] = biases[:, k].sum()

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from .._dispatch import uses_triton
 from .._gradients import differentiable_gradients
+from .._operator import Operator
 from .._windows import Ints, empty_maps, is_channels_last
 from . import reference
 
 
-@torch.library.custom_op("zoo_kernels::group_l2_pool", mutates_args=())
+@Operator.named("group_l2_pool")
 def pool(x: Tensor, weight: Tensor | None, window: Ints, stride: Ints, wrap: bool, eps: float) -> Tensor:
     """The norms stay in float32, because the gradient divides by them."""
     y = _empty_norms(x, weight, window, stride, wrap, eps)
@@ -20,7 +21,7 @@ def pool(x: Tensor, weight: Tensor | None, window: Ints, stride: Ints, wrap: boo
     return y
 
 
-@torch.library.custom_op("zoo_kernels::group_l2_pool_backward", mutates_args=())
+@Operator.named("group_l2_pool_backward")
 def pool_backward(
     x: Tensor, y: Tensor, y_grad: Tensor, weight: Tensor | None, window: Ints, stride: Ints, wrap: bool
 ) -> Tensor:

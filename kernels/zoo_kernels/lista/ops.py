@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._dispatch import uses_triton
 from .._gradients import differentiable_gradients
+from .._operator import Operator
 from . import reference
 
 
@@ -19,7 +20,7 @@ def _empty_outputs(drive: Tensor, lateral: Tensor, thresholds: Tensor, keep: boo
     return drive.new_empty(drive.shape), drive.new_empty(len(thresholds) if keep else 0, *drive.shape)
 
 
-@torch.library.custom_op("zoo_kernels::lista", mutates_args=())
+@Operator.named("lista")
 def _steps(drive: Tensor, lateral: Tensor, thresholds: Tensor, keep: bool) -> tuple[Tensor, Tensor]:
     """The last codes and, with `keep`, those of every step."""
     if uses_triton(drive):
@@ -31,7 +32,7 @@ def _steps(drive: Tensor, lateral: Tensor, thresholds: Tensor, keep: bool) -> tu
     return z.copy_(found[(len(thresholds) - 1) % len(found)]), history.copy_(found) if keep else history
 
 
-@torch.library.custom_op("zoo_kernels::lista_backward", mutates_args=())
+@Operator.named("lista_backward")
 def _before_shrinkage(z_grad: Tensor, lateral: Tensor, history: Tensor) -> Tensor:
     """The gradient of each step's `drive + z @ lateral`."""
     grads = torch.empty_like(history)

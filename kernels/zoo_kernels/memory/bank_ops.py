@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._dispatch import uses_numba, uses_triton
+from .._operator import Operator
 from . import bank_chunks
 from .reference import precise
 
@@ -26,7 +27,7 @@ def on_numba(query: Tensor, keys: Tensor, values: Tensor) -> bool:
     return uses_numba(query, keys, values) and bool(query.shape[1] >= NARROWEST)
 
 
-@torch.library.custom_op("zoo_kernels::bank_read", mutates_args=())
+@Operator.named("bank_read")
 def read(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float, numba: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -39,7 +40,7 @@ def read(
     return (founds * fades).sum(0) / total, peak, total
 
 
-@torch.library.custom_op("zoo_kernels::bank_read_backward", mutates_args=())
+@Operator.named("bank_read_backward")
 def read_backward(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None,
     peak: Tensor, total: Tensor, g: Tensor, mean: Tensor, scale: float, numba: bool,

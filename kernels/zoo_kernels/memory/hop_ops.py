@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._dispatch import uses_triton
 from .._gradients import differentiable_gradients
+from .._operator import Operator
 from . import reference
 
 WIDEST = 1024
@@ -24,7 +25,7 @@ def on_triton(query: Tensor, *memories: Tensor) -> bool:
     return all(uses_triton(x) for x in (query, *memories)) and query.shape[1] <= WIDEST and not idle
 
 
-@torch.library.custom_op("zoo_kernels::memory_hops", mutates_args=())
+@Operator.named("memory_hops")
 def hops(
     query: Tensor, keys: Tensor, values: Tensor | None, mask: Tensor | None, scale: float, softmax: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -34,7 +35,7 @@ def hops(
     return outputs
 
 
-@torch.library.custom_op("zoo_kernels::memory_hops_backward", mutates_args=())
+@Operator.named("memory_hops_backward")
 def hops_backward(
     query: Tensor,
     keys: Tensor,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._dispatch import uses_triton
 from .._gradients import differentiable_gradients
+from .._operator import Operator
 from .._windows import Ints, empty_maps, is_channels_last, pooled_size
 from . import reference
 
@@ -28,28 +29,28 @@ def _empty(like: Tensor, shape: Ints, dtype: torch.dtype | None = None) -> Tenso
     return empty_maps(like, shape, is_channels_last(like) or not uses_triton(like), dtype)
 
 
-@torch.library.custom_op("zoo_kernels::phase_pool", mutates_args=())
+@Operator.named("phase_pool")
 def pool(x: Tensor, window: Ints, stride: Ints, beta: float) -> tuple[Tensor, Tensor]:
     what, where = _pool_outputs(x, window, stride, beta)
     _backend(x).pool(x, what, where, window, stride, beta)
     return what, where
 
 
-@torch.library.custom_op("zoo_kernels::phase_pool_backward", mutates_args=())
+@Operator.named("phase_pool_backward")
 def pool_backward(what_grad: Tensor, where_grad: Tensor, x: Tensor, window: Ints, stride: Ints, beta: float) -> Tensor:
     x_grad = _empty(x, x.shape)
     _backend(x).pool_backward(what_grad, where_grad, x, x_grad, window, stride, beta)
     return x_grad
 
 
-@torch.library.custom_op("zoo_kernels::phase_unpool", mutates_args=())
+@Operator.named("phase_unpool")
 def unpool(what: Tensor, where: Tensor, window: Ints, stride: Ints, size: Ints) -> Tensor:
     y = _unpool_output(what, where, window, stride, size)
     _backend(what).unpool(what, where, y, window, stride)
     return y
 
 
-@torch.library.custom_op("zoo_kernels::phase_unpool_backward", mutates_args=())
+@Operator.named("phase_unpool_backward")
 def unpool_backward(y_grad: Tensor, what: Tensor, where: Tensor, window: Ints, stride: Ints) -> tuple[Tensor, Tensor]:
     grads = _unpool_grads(y_grad, what, where, window, stride)
     _backend(what).unpool_backward(y_grad, what, where, *grads, window, stride)

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._dispatch import call, check_floats
+from .._dispatch import check_floats
+from .._operator import Operator
 from .gradient import gradients
 from .reference import shrink
 from .solve import ConvergenceWarning, solve
@@ -64,9 +65,7 @@ def sparse_encode(
     if n_nonzero is not None:
         alpha = 0.0
     alphas = alpha.to(dtype) if isinstance(alpha, Tensor) else x.new_ones((), dtype=dtype) * alpha
-    codes = call(
-        _encode,
-        solve,
+    codes = _encode(
         x.reshape(signals, n).to(dtype),
         dictionary.to(dtype),
         alphas.expand(*batch, 1).reshape(signals, 1),
@@ -132,16 +131,16 @@ def _check_method(method: str, positive: bool, init: Tensor | None, groups: int 
 
 # Both ops read results back to steer their loops, which a CUDA graph cannot record.
 _TAGS = (torch.Tag.cudagraph_unsafe,)
-_encode = torch.library.custom_op("zoo_kernels::sparse_encode", solve, mutates_args=(), tags=_TAGS)
-_backward = torch.library.custom_op("zoo_kernels::sparse_encode_backward", gradients, mutates_args=(), tags=_TAGS)
+_encode = Operator("sparse_encode", solve, tags=_TAGS)
+_backward = Operator("sparse_encode_backward", gradients, tags=_TAGS)
 
 
-@_encode.register_fake
+@_encode.op.register_fake
 def _(x: Tensor, dictionary: Tensor, *_: Any) -> Tensor:
     return x.new_empty(x.shape[0], dictionary.shape[0])
 
 
-@_backward.register_fake
+@_backward.op.register_fake
 def _(grad: Tensor, x: Tensor, dictionary: Tensor, alpha: Tensor, *_: Any) -> tuple[Tensor, ...]:
     return tuple(tensor.new_empty(tensor.shape) for tensor in (x, dictionary, alpha))
 
@@ -158,4 +157,4 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 _encode.register_autograd(_differentiate, setup_context=_save)
 for _op in (_encode, _backward):
     for _device in ("cpu", "cuda"):
-        _op.register_autocast(_device, torch.float32)
+        _op.op.register_autocast(_device, torch.float32)

@@ -11,7 +11,7 @@ from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 from zoo.models.sparse.coder import CoderConfig
 from zoo.models.sparse.dictionary import SparseCoding
-from zoo_kernels._dispatch import call
+from zoo_kernels import Operator
 
 from .layouts import Layout, torus_layout, tree_layout
 from .measured import METRICS, Mapped
@@ -74,7 +74,7 @@ class LateralInhibition(Mapped, SparseCoding):
     def infer(self, y: Tensor) -> Tensor:
         """A local minimum, since the energy is not convex. It has no gradient."""
         D = self.dictionary.detach()
-        return call(_op, _descend, y.detach() @ D.T, D @ D.T, self.inhibition.S, self.config.alpha, self.config.sweeps)
+        return _op(y.detach() @ D.T, D @ D.T, self.inhibition.S, self.config.alpha, self.config.sweeps)
 
     def energy(self, y: Tensor, z: Tensor) -> dict[str, Tensor]:
         return super().energy(y, z) | {"inhibition": self.inhibition(z).mean()}
@@ -89,5 +89,5 @@ def _descend(correlations: Tensor, gram: Tensor, S: Tensor, alpha: float, sweeps
     return z.to(correlations)
 
 
-_op = torch.library.custom_op("zoo::inhibited_codes", _descend, mutates_args=())
+_op = Operator("inhibited_codes", _descend)
 _op.register_fake(lambda correlations, *_: correlations.new_empty(correlations.shape))

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from zoo_kernels import Operator
+
 NO_TIME = -1
 
 
@@ -36,7 +38,7 @@ def reference(words: Tensor, times: Tensor, tables: Tensor, positions: Tensor, t
     return (vectors + temporal[:, :, times] * (times != NO_TIME)[:, None]).transpose(0, 1)
 
 
-@torch.library.custom_op("zoo::sentence_vectors", mutates_args=())
+@Operator.named("sentence_vectors")
 def _looped(words: Tensor, times: Tensor, tables: Tensor, positions: Tensor, temporal: Tensor) -> Tensor:
     from .sentence_loops import forward
 
@@ -52,7 +54,7 @@ def _looped(words: Tensor, times: Tensor, tables: Tensor, positions: Tensor, tem
     return vectors
 
 
-@torch.library.custom_op("zoo::sentence_vectors_backward", mutates_args=())
+@Operator.named("sentence_vectors_backward")
 def _backward(
     words: Tensor, times: Tensor, tables: Tensor, positions: Tensor, temporal: Tensor, grad: Tensor, learned: bool
 ) -> list[Tensor]:
