@@ -16,6 +16,7 @@ import zoo
 from zoo.data.datasets import locate
 from zoo.models.language import samples, word_recipes, word_tests
 from zoo.models.language.corpus import read_corpus, texts
+from zoo.models.language.lexicon import PADDING
 from zoo.models.language.sentences import WORD_SCALE
 from zoo.models.language.vectors import WordVectors
 from zoo.models.language.word2vec import Word2Vec
@@ -156,14 +157,15 @@ def _answering(count: int, learning: bool, device: torch.device, candidates: int
     words = torch.randint(1, len(model.symbols.lexicon), (count, 8), device=device)
     symbols = torch.randint(len(model.table), (count * candidates, each), device=device)
     weights, present = torch.rand(symbols.shape, device=device), words.new_ones(count, candidates, dtype=torch.bool)
-    places = torch.arange(len(symbols), device=device).repeat_interleave(each)
+    starts = each * torch.arange(len(symbols) + 1, device=device)
 
     def eager() -> Tensor:
         answers = F.embedding_bag(symbols, model.table, per_sample_weights=weights, mode="sum")
-        return (answers.view(count, candidates, -1) @ F.embedding(words, model.table).sum(1)[..., None])[..., 0]
+        questions = (F.embedding(words, model.table) * (words != PADDING)[..., None]).sum(1)
+        return (answers.view(count, candidates, -1) @ questions[..., None])[..., 0].masked_fill(~present, -torch.inf)
 
     def run(scores: Callable[[], Tensor]) -> Tensor:
         return gradient(model, {"first": -scores().log_softmax(1)[:, 0].mean()}) if learning else scores()
 
-    ours = partial(model, words, symbols.flatten(), weights.flatten(), places, present)
+    ours = partial(model, words, symbols.flatten(), weights.flatten(), starts, present)
     return beside(ours, eager, run, learning, "Eager embeds each candidate with `embedding_bag`.")

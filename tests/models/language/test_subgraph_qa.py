@@ -4,8 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 from torch.testing import assert_close
 
 import zoo
@@ -68,6 +70,18 @@ def test_the_score_is_the_product_of_two_sums_of_embeddings(representation):
     rows += [at.near_relation + 1, at.near_entity] * (representation == "subgraph")
     scores = model(**ranking_batch([[who, likes]], [model.over(graph).subgraphs.psi(graph.one_hop(0))]))
     assert_close(scores[0, 0], model.table[[who, likes]].sum(0) @ model.table[rows].sum(0))
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_ragged_batch_scores_as_dense_rows_do(gradients):
+    model = SubgraphQA(SubgraphQAConfig(4, vocabulary="a b c")).eval()
+    words, psis = [[2, 3, 4], [3]], [(torch.randn(n, len(model.table)) - 1).relu() for n in (2, 5)]
+    psis[1][3] = 0
+    with torch.set_grad_enabled(gradients):
+        scores = model(**ranking_batch(words, [csr_array(psi.numpy()) for psi in psis]))
+    for row, question, psi in zip(scores, words, psis, strict=True):
+        assert_close(row[: len(psi)], psi @ model.table @ model.table[question].sum(0))
+    assert scores[0, 2:].isneginf().all()
 
 
 @pytest.mark.parametrize(

@@ -63,12 +63,12 @@ def find_graph(given: str | os.PathLike[str] | None, questions: Path | None = No
 def ranking_batch(words: Sequence[list[int]], psis: Sequence[csr_array]) -> dict[str, Tensor]:
     """The arguments of `SubgraphQA.forward`, from each question's words and its candidates' rows."""
     counts = np.array([psi.shape[0] for psi in psis])
-    places = [np.repeat(n * counts.max() + np.arange(counts[n]), np.diff(psi.indptr)) for n, psi in enumerate(psis)]
+    lengths = [np.pad(np.diff(psi.indptr), (0, counts.max() - psi.shape[0])) for psi in psis]
     return {
         "words": pad(words),
         "symbols": torch.from_numpy(np.concatenate([psi.indices for psi in psis])).long(),
         "weights": torch.from_numpy(np.concatenate([psi.data for psi in psis])),
-        "places": torch.from_numpy(np.concatenate(places)),
+        "starts": torch.from_numpy(np.concatenate([[0], *lengths]).cumsum()),
         "candidates": torch.from_numpy(np.arange(counts.max()) < counts[:, None]),
     }
 

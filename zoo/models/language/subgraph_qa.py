@@ -89,20 +89,27 @@ class SubgraphQA(Model):
         x, present = F.embedding(words, self.table), words != PADDING
         if self.config.encoder != "mean":
             return self.project(self.encoder(x * self.config.width**0.5, present))
-        return self.encoder(x, present) * present.sum(1, keepdim=True)
+        return (x * present[..., None]).sum(1)
 
-    def forward(self, words: Tensor, symbols: Tensor, weights: Tensor, places: Tensor, candidates: Tensor) -> Tensor:
+    def forward(self, words: Tensor, symbols: Tensor, weights: Tensor, starts: Tensor, candidates: Tensor) -> Tensor:
         """S(q, a) (N, C), and -inf outside the mask `candidates`.
 
-        psi is sparse: `symbols` and `weights` (L,) are its entries, and `places` their index in the flattened result.
+        psi is sparse: `symbols` and `weights` (L,) are its entries, and `starts` (N C + 1,) bounds each candidate's.
         """
-        questions = F.dropout(self.embed_questions(words), self.config.dropout, self.training)
-        affinities = (questions @ self.table.T).flatten()
-        terms = F.dropout(weights, self.config.dropout, self.training) * affinities.gather(
-            0, places // candidates.shape[1] * len(self.table) + symbols
-        )
-        scores = terms.new_zeros(candidates.numel()).scatter_add(0, places, terms)
-        return scores.view_as(candidates).masked_fill(~candidates, -torch.inf)
+        questions, (_, count) = self.embed_questions(words), candidates.shape
+        if self.training:
+            questions, weights = (F.dropout(x, self.config.dropout) for x in (questions, weights))
+        if questions.requires_grad:  # `embedding_bag` would sort every entry for its gradient
+            places = torch.repeat_interleave(starts.diff(), output_size=len(symbols))
+            rows = torch.repeat_interleave(starts[::count].diff(), output_size=len(symbols))
+            terms = weights * (questions @ self.table.T).flatten().gather(0, symbols.add(rows, alpha=len(self.table)))
+            scores = terms.new_zeros(candidates.numel()).scatter_add(0, places, terms)
+        else:
+            answers = F.embedding_bag(
+                symbols, self.table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
+            )
+            scores = answers.view(len(words), count, -1).bmm(questions[:, :, None])
+        return scores.view_as(candidates).where(candidates, -torch.inf)
 
     def link(self, features: Tensor, mentions: Tensor) -> Tensor:
         """Log-probabilities (N, M + 1) that a question is about each of its mentions or, last, about none of them.
@@ -117,7 +124,7 @@ class SubgraphQA(Model):
 
     def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """`f1` (N, C) is that of each candidate's answer set, and `topic` the place of the right mention."""
-        scores, f1 = self(*(batch[key] for key in ("words", "symbols", "weights", "places", "candidates"))), batch["f1"]
+        scores, f1 = self(*(batch[key] for key in ("words", "symbols", "weights", "starts", "candidates"))), batch["f1"]
         if self.config.objective == "margin":
             right, wrong = scores.gather(1, f1.argmax(1, keepdim=True)), batch["candidates"] & (f1 == 0)
             ranking = (F.relu(MARGIN - right + scores) * wrong).sum(1) / wrong.sum(1).clamp(min=1)
