@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from zoo.models.gan.networks import Conditioned
 from zoo.models.pose.heatmaps import log_normalised
-from zoo.models.pose.layers import Unit
+from zoo.models.pose.layers import ReluPool, Unit
 from zoo.models.pose.spatial import EPSILON, SpatialModel
-from zoo.models.swwae.layers import Activation, Convolution, MaxPool, ReluPool, WhatWhere
+from zoo.models.swwae.layers import Activation, Convolution, Fused, MaxPool, WhatWhere
+from zoo.models.temporal.networks import Block
 from zoo_kernels import cpu_loops
 
 from .harness import Work, assert_agree
@@ -51,9 +52,11 @@ def _spatial(self: SpatialModel, log_maps: Tensor) -> Tensor:
 
 FORWARDS = {
     Convolution: nn.Conv2d.forward,
+    Fused: nn.Sequential.forward,
     MaxPool: nn.MaxPool2d.forward,
     Activation: _activation,
     ReluPool: lambda self, x: nn.MaxPool2d.forward(self, x.relu_()),
+    Block: lambda self, x: x + self.second(self.first(x).relu_()),
     Unit: _unit,
     Conditioned: _conditioned,
     SpatialModel: _spatial,

@@ -6,14 +6,14 @@ from itertools import takewhile
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 import zoo
 from zoo.data.images import SAMPLES, read_whole
 from zoo.models.sparse.photos import Photos
 from zoo.models.temporal.banks import CROP
 from zoo.models.temporal.linearize import MEAN, SPREAD, Linearizer
-from zoo.models.temporal.networks import Block, LinearizerConfig
+from zoo.models.temporal.networks import LinearizerConfig
 
 from .harness import Case, Work
 from .plain import beside, gradient, plain
@@ -36,15 +36,10 @@ def prediction(device: torch.device, count: int) -> Work:
     frames = torch.rand(2, count, 1, 96, 170, device=device)
     encoder, decoder = (plain(part) for part in (model.network.encoder, model.network.decoder))
 
-    def through(layers: nn.Sequential, x: Tensor) -> Tensor:
-        for layer in layers:
-            x = x + layer.second(layer.first(x).relu_()) if isinstance(layer, Block) else layer(x)
-        return x
-
     def eager() -> Tensor:
-        before, now = through(encoder, (frames.flatten(0, 1) - MEAN) / SPREAD).unflatten(1, (2, -1)).chunk(2)
+        before, now = encoder((frames.flatten(0, 1) - MEAN) / SPREAD).unflatten(1, (2, -1)).chunk(2)
         z = torch.cat([(before[:, 0] + now[:, 0]) / 2, 2 * now[:, 1] - before[:, 1]], 1)
-        return (through(decoder, z) * SPREAD + MEAN).clamp(0, 1)
+        return (decoder(z) * SPREAD + MEAN).clamp(0, 1)
 
     return Work(partial(model.next_frames, *frames), {"eager": eager})
 

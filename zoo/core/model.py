@@ -21,12 +21,27 @@ if TYPE_CHECKING:
 SHOWN_LABELS = 3
 
 
+def _modules(model: nn.Module) -> list[nn.Module]:
+    """`model.modules()` builds every name, which is slow beside a small prediction."""
+    modules = [model]
+    for module in modules:
+        if module._modules:
+            modules += [child for child in module._modules.values() if child is not None]
+    return modules
+
+
+def _first_weight(module: nn.Module | None) -> Tensor | None:
+    """As `next(module.parameters())`, likewise."""
+    if module is None:
+        return None
+    candidates = chain(module._parameters.values(), map(_first_weight, module._modules.values()))
+    return next((weight for weight in candidates if weight is not None), None)
+
+
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Eval mode, whatever mode each module is in; afterwards they are as they were."""
-    modules = [model]
-    for module in modules:  # `model.modules()` builds every name, which is slow beside a small prediction
-        modules += [child for child in module._modules.values() if child is not None]
+    modules = _modules(model)
     modes = [module.training for module in modules]
     if not any(modes):
         yield
@@ -131,7 +146,15 @@ class Model(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(chain(self.parameters(), self.buffers())).device
+        return self._any_tensor().device
+
+    def like_weights(self, x: Tensor) -> Tensor:
+        """`x` on this model's device, in its type."""
+        return x.to(self._any_tensor())
+
+    def _any_tensor(self) -> Tensor:
+        weight = _first_weight(self)
+        return next(self.buffers()) if weight is None else weight
 
     @property
     def measurement(self) -> Measurement | None:

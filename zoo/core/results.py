@@ -25,10 +25,14 @@ def ranking(scores: Tensor | np.ndarray, labels: Sequence[str], top: int) -> Ran
     """The best labels, and of equal ones the first. One with the score -inf is ruled out."""
     check_top(top)
     values = scores.float().numpy(force=True) if isinstance(scores, Tensor) else scores
-    sample = np.sort(values[:: len(values) // (SAMPLED * top) + 1])  # its best bound the best of all from below
-    contenders = np.flatnonzero(~(values < sample[-top])) if len(sample) >= top else np.arange(len(values))
-    best = contenders[np.argsort(-values[contenders], kind="stable")[:top]].tolist()
-    return [{"label": labels[i], "score": values[i].item()} for i in best if values[i] != -math.inf]
+    if len(values) <= SAMPLED * top:
+        best = (-values).argsort(kind="stable")[:top]
+    else:
+        sample = np.sort(values[:: len(values) // (SAMPLED * top) + 1])  # its best bound the best of all from below
+        contenders = (~(values < sample[-top])).nonzero()[0]
+        best = contenders[(-values[contenders]).argsort(kind="stable")[:top]]
+    pairs = zip(best.tolist(), values[best].tolist(), strict=True)
+    return [{"label": labels[i], "score": score} for i, score in pairs if score != -math.inf]
 
 
 def attempt(function: Callable[..., T], *arguments: Any) -> T | ZooError:

@@ -61,11 +61,13 @@ def read_batches(
     """`read` of each image, `size` at a time on several threads, with the error in place of one that fails."""
 
     rest, tried = iter(images), partial(attempt, read)
-    with ThreadPoolExecutor(torch.get_num_threads()) as readers:
-        while batch := list(islice(rest, size)):
-            # Only files go to the threads: one PIL image, listed twice, cannot be loaded by two.
-            files = all(isinstance(image, str | os.PathLike | bytes) for image in batch)
-            yield list(readers.map(tried, batch) if files else map(tried, batch))
+    while batch := list(islice(rest, size)):
+        # Only files go to the threads: one PIL image, listed twice, cannot be loaded by two.
+        if len(batch) > 1 and all(isinstance(image, str | os.PathLike | bytes) for image in batch):
+            with ThreadPoolExecutor(torch.get_num_threads()) as readers:
+                yield list(readers.map(tried, batch))
+        else:
+            yield list(map(tried, batch))
 
 
 def one_or_several(images: Any, answers: Callable[[Iterable[Any]], Iterable[Any]], single_axes: int = 3) -> Any:

@@ -3,8 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +16,7 @@ from zoo.data.folders import named_images, shown_images
 from zoo.data.handwriting import read_line
 from zoo.data.images import ImageInput, one_or_several
 from zoo.data.official import DIGITS
-from zoo.models.swwae.layers import Activation, Convolution, MaxPool, convolution
+from zoo.models.swwae.layers import Fused, MaxPool, convolution
 
 from .chain import CRF, PADDING
 from .losses import nll
@@ -49,7 +48,7 @@ class ConvNet(nn.Module):
 
     def __init__(self, maps: int, symbols: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
+        self.layers = Fused(
             *convolution(1, maps, 3, batch_norm=True),
             MaxPool(part_windows=False),
             *convolution(maps, 2 * maps, 3, batch_norm=True),
@@ -62,12 +61,7 @@ class ConvNet(nn.Module):
         self.head = nn.Linear(4 * maps, symbols + 1)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        features = pixels.contiguous(memory_format=torch.channels_last)
-        for before, layer in pairwise([self, *self.layers]):
-            if isinstance(layer, Activation):  # which can fold its norm into the convolution before it
-                features = layer.after(cast(Convolution, before), features)
-            elif not isinstance(layer, Convolution):
-                features = layer(features)
+        features = self.layers(pixels.to(memory_format=torch.channels_last))
         return -self.head(features[:, :, 0].mT).float().log_softmax(2)
 
 

@@ -77,7 +77,7 @@ class LAPGAN(Model):
         """Each level's z. They are drawn on the CPU, so that a seed means the same on any device."""
         sizes = [*self.config.sizes[1:], *(self.config.sizes[-1] << k + 1 for k in range(doublings))]
         shapes = [(self.config.noise,), *((1, size, size) for size in sizes)]
-        return [self._own(torch.randn(count, *shape, generator=generator)) for shape in shapes]
+        return [self.like_weights(torch.randn(count, *shape, generator=generator)) for shape in shapes]
 
     def generate(self, labels: Tensor, seed: int | None = None, doublings: int = 0) -> Tensor:
         """Pixels (N, 3, H, W) in [0, 1], an image for each class number in `labels`."""
@@ -123,10 +123,10 @@ class LAPGAN(Model):
         picture = torch.from_numpy(read_whole(image, COLOURS))
         self._enlarged_pixels(picture.shape[0] * picture.shape[1], doublings)
         classes = self.one_hot(torch.tensor([self._number(label)] if label else range(self.config.classes)))
-        x, generator = 2 * self._own(to_pixels(picture[None])) - 1, seeded_by(seed)
+        x, generator = 2 * self.like_weights(to_pixels(picture[None])) - 1, seeded_by(seed)
         with self.inference():
             for _ in range(doublings):
-                z = self._own(torch.randn(1, 1, 2 * x.shape[2], 2 * x.shape[3], generator=generator))
+                z = self.like_weights(torch.randn(1, 1, 2 * x.shape[2], 2 * x.shape[3], generator=generator))
                 fine = self._refine(x, z, classes.mean(0, keepdim=True), len(self.levels) - 1)
                 x = fine + up(x - down(fine, size_of(x)), size_of(fine))  # a photo's coarse part needs no repair
         return as_picture(as_pixels(x[0]))
@@ -158,14 +158,11 @@ class LAPGAN(Model):
         return growing(self)
 
     def one_hot(self, labels: Tensor) -> Tensor:
-        return self._own(F.one_hot(labels, self.config.classes))
+        return self.like_weights(F.one_hot(labels, self.config.classes))
 
     def _refine(self, coarse: Tensor, z: Tensor, classes: Tensor, level: int) -> Tensor:
         low = up(coarse, size_of(z))
         return low + self.levels[level](z, classes, low)
-
-    def _own(self, x: Tensor) -> Tensor:
-        return x.to(next(self.parameters()))
 
     def _number(self, label: str) -> int:
         if not self.config.labels:

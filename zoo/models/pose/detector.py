@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 from zoo.data.images import IMAGENET_MEAN, IMAGENET_STD
-from zoo.models.swwae.layers import ReluPool, max_pool
+from zoo.models.swwae.layers import Fused, max_pool
 
-from .heatmaps import Criterion, gaussians
-from .layers import Block, Freezable, Unit, upsampled
+from .heatmaps import Criterion
+from .layers import Block, Freezable, ReluPool, Unit, upsampled
 
 STRIDE = 4  # pixels to a heat map's cell
 
@@ -46,12 +46,12 @@ def contrast_normalised(x: Tensor, radius: int = 4) -> Tensor:
     """Less the local mean, over the local deviation where that exceeds its own mean (Jarrett et al. 2009)."""
 
     def blur(side: int) -> Tensor:  # as a matrix, whose rows sum to 1 at the edges too
-        offsets = torch.arange(side, device=x.device) - torch.arange(side, device=x.device)[:, None]
-        weights = gaussians(x.new_tensor([radius, 0]), 1, 2 * radius + 1, radius / 2)[0]
-        band = weights[(offsets + radius).clamp(0, 2 * radius)] * (offsets.abs() <= radius)
-        return band / band.sum(1, keepdim=True)
+        steps = torch.arange(side, device=x.device)
+        squares = (steps - steps[:, None]).square()
+        return (squares * (-2 / radius**2)).masked_fill(squares > radius**2, -torch.inf).softmax(1).to(x.dtype)
 
-    down, across = blur(x.shape[2]), blur(x.shape[3]).T
+    down = blur(x.shape[2])
+    across = (down if x.shape[2] == x.shape[3] else blur(x.shape[3])).T
     centred = x - down @ x @ across
     deviation = (down @ centred.square().mean(1, keepdim=True) @ across).sqrt()
     return centred / torch.maximum(deviation, deviation.mean((2, 3), keepdim=True)).clamp(min=1e-3)
@@ -66,7 +66,7 @@ class PyramidBanks(nn.Module):
         super().__init__()
         (first, second, third), maps = config.filters, config.early_maps
         self.early = nn.ModuleList(
-            nn.Sequential(
+            Fused(
                 Unit(channels, maps // 2, first, relu=False),
                 ReluPool(),
                 Unit(maps // 2, maps, second, relu=False),
@@ -77,10 +77,9 @@ class PyramidBanks(nn.Module):
         self.late = nn.ModuleList(Unit(maps, config.bank_maps, third) for _ in range(config.levels))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        pyramid = (contrast_normalised(F.avg_pool2d(pixels, 2**level)) for level in range(len(self.early)))
+        pyramid = map(contrast_normalised, [pixels, *(F.avg_pool2d(pixels, 2**k) for k in range(1, len(self.early)))])
         early = [
-            bank(image.contiguous(memory_format=torch.channels_last))
-            for bank, image in zip(self.early, pyramid, strict=True)
+            bank(image.to(memory_format=torch.channels_last)) for bank, image in zip(self.early, pyramid, strict=True)
         ]
         total, *coarser = (bank(x) for bank, x in zip(self.late, early, strict=True))
         for level, x in enumerate(coarser, 1):

@@ -3,7 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zoo.models.swwae.layers import Convolution, normalised
+from zoo.models.swwae.layers import Convolution, MaxPool, normalised
+from zoo_kernels import batch_norm_pool_relu
 
 
 class Unit(nn.Module):
@@ -16,6 +17,19 @@ class Unit(nn.Module):
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         return normalised(x, self.convolution, self.normalization, shortcut, self.relu)
+
+
+class ReluPool(MaxPool):
+    """ReLU and then the pool, in the other order, which gives the same for a quarter of the work."""
+
+    follows = Unit
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).relu()
+
+    def after(self, unit: Unit, x: Tensor) -> Tensor:
+        norm = unit.normalization
+        return batch_norm_pool_relu(unit.convolution(x), norm) if norm.training else self.forward(unit(x))
 
 
 class Block(nn.Module):

@@ -33,8 +33,9 @@ def to_window(points: Tensor, window: Tensor) -> Tensor:
 def cut(pixels: Tensor, window: Tensor, size: int, beyond: float = GREY, mode: str = "bilinear") -> Tensor:
     """What windows (N, K, 2, 3) show of `pixels` (N, C, H, W), as (N, K, C, size, size)."""
     height, width = pixels.shape[2:]
-    steps = torch.arange(size, device=pixels.device, dtype=window.dtype)
-    points = to_picture(torch.cartesian_prod(steps, steps).flip(1), window)
-    grid = ((2 * points + 1) / points.new_tensor([width, height]) - 1).view(len(pixels), -1, size, 2)
+    steps = torch.arange(size, device=pixels.device, dtype=window.dtype)[:, None]
+    right, down, corner = (2 * window / window.new_tensor([[width], [height]]))[:, :, None].unbind(4)
+    lines = corner + window.new_tensor([1 / width - 1, 1 / height - 1]) + steps * down  # from -1 to 1 over the picture
+    grid = (lines.repeat(1, 1, 1, size) + (steps * right).flatten(2)[:, :, None]).view(len(pixels), -1, size, 2)
     views = F.grid_sample(pixels - beyond, grid.to(pixels.dtype), mode, align_corners=False) + beyond
     return views.unflatten(2, (-1, size)).transpose(1, 2)

@@ -132,7 +132,7 @@ class WhatWhereAutoencoder(ImageClassifier):
     def _standardised(self, pixels: Tensor) -> Tensor:
         self.check_pixels(pixels)
         pixels = as_ink(pixels) if self.config.ink else pixels
-        return (pixels.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
+        return ((pixels - self.mean) / self.std).to(memory_format=torch.channels_last)
 
     def _pooled(self, stages: list[Tensor]) -> list[Tensor]:
         return [F.adaptive_avg_pool2d(x, self.config.head_grid) for x in stages[-self.config.head_stages :]]

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from operator import length_hint
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from zoo.core.allocator import reusing_memory
 from zoo.core.errors import ZooError
-from zoo.core.model import Model
+from zoo.core.model import Model, evaluating
 from zoo.core.progress import track
 from zoo.core.record import Record
 from zoo.core.results import TOP, Ranking, check_top, ranking
@@ -98,7 +99,7 @@ class ImageClassifier(Model):
 
     def as_input(self, images: Tensor) -> Tensor:
         """From uint8 (N, H, W, C) to pixels on this model's device, in its type."""
-        return to_pixels(images.to(self.device)).to(next(self.parameters()).dtype)
+        return self.like_weights(to_pixels(images.to(self.device)))
 
     @property
     def _batch_size(self) -> int:
@@ -111,7 +112,7 @@ class ImageClassifier(Model):
 
     def _rank(self, images: Iterable[ImageInput], top: int) -> Iterator[Ranking | ZooError]:
         count, size = length_hint(images), self._batch_size
-        with reusing_memory(self.device):
+        with nullcontext() if count == 1 else reusing_memory(self.device):
             for done, pictures in enumerate(read_batches(images, self.read, size)):
                 good = [picture for picture in pictures if not isinstance(picture, ZooError)]
                 with cpu_loops(self._loops_pay(max(count, done * size))):
@@ -119,6 +120,7 @@ class ImageClassifier(Model):
                 yield from (picture if isinstance(picture, ZooError) else next(rankings) for picture in pictures)
 
     def _rankings(self, pictures: list[np.ndarray], top: int) -> list[Ranking]:
-        with self.inference():
+        with evaluating(self), torch.inference_mode():
             logits = self.forward(self.as_input(torch.from_numpy(np.stack(pictures))))
-        return [ranking(row, self.config.labels, top) for row in logits.float().softmax(1).cpu()]
+            scores = logits.softmax(1, torch.float32).numpy(force=True)
+        return [ranking(row, self.config.labels, top) for row in scores]

@@ -1,7 +1,8 @@
 """The parts of a SWWAE: convolutions, residual blocks and what-where pooling."""
 
 import math
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -22,15 +23,22 @@ class Convolution(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, size: int, bias: bool, stride: int = 1) -> None:
         super().__init__(inputs, outputs, size, stride, size // 2, bias=bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.convolve(x, self.weight, self.bias)
+    def forward(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
+        return self.convolve(x, self.weight, self.bias, shortcut, relu)
 
-    def convolve(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+    def convolve(
+        self, x: Tensor, filters: Tensor, bias: Tensor | None = None, shortcut: Tensor | None = None, relu: bool = False
+    ) -> Tensor:
         if self.kernel_size == (3, 3) and self.stride == (1, 1):
-            return conv3x3(x, filters, bias)
+            return conv3x3(x, filters, bias, shortcut=shortcut, relu=relu)
         if self.kernel_size == (1, 1):  # strided, on few channels-last maps, oneDNN's gradient corrupts the heap
-            return F.conv2d(x[:, :, :: self.stride[0], :: self.stride[1]], filters, bias)
-        return F.conv2d(x, filters, bias, self.stride, self.padding)
+            return _ended(F.conv2d(x[:, :, :: self.stride[0], :: self.stride[1]], filters, bias), shortcut, relu)
+        return _ended(F.conv2d(x, filters, bias, self.stride, self.padding), shortcut, relu)
+
+
+def _ended(y: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor:
+    y = y if shortcut is None else y.add_(shortcut)
+    return y.relu_() if relu else y
 
 
 def fixed_norm(x: Tensor, norm: Any) -> Tensor:
@@ -51,37 +59,55 @@ def normalised(
 
     A fixed norm is folded into the filters, where they are smaller than the maps.
     """
+    if isinstance(norm, nn.Identity):
+        return convolution(x, shortcut, relu)
     if not isinstance(norm, nn.BatchNorm2d) or norm.training:
-        if relu:
-            return batch_norm_relu(convolution(x), norm, shortcut)
-        y = norm(convolution(x))
-    else:
-        filters = convolution.weight
-        if (
-            not torch.compiler.is_compiling()
-            and x.numel() // x.shape[1] * len(filters) < filters.numel() + FOLDING_VALUES
-        ):
-            y = fixed_norm(convolution.convolve(x, filters), norm)
-        else:
-            gain, shift = as_affine(norm)
-            y = convolution.convolve(x, filters * gain.view(-1, 1, 1, 1), shift)
-    y = y if shortcut is None else y.add_(shortcut)
-    return y.relu_() if relu else y
+        y = convolution(x)
+        return batch_norm_relu(y, norm, shortcut) if relu else _ended(norm(y), shortcut, False)
+    filters = convolution.weight
+    if not torch.compiler.is_compiling() and x.numel() // x.shape[1] * len(filters) < filters.numel() + FOLDING_VALUES:
+        return _ended(fixed_norm(convolution.convolve(x, filters), norm), shortcut, relu)
+    gain, shift = as_affine(norm)
+    return convolution.convolve(x, filters * gain.view(-1, 1, 1, 1), shift, shortcut, relu)
 
 
 class Activation(nn.Module):
     """Optional batch norm, then ReLU, after adding a shortcut if there is one."""
 
+    follows = Convolution
+
     def __init__(self, maps: int, batch_norm: bool, dropout: float = 0.0) -> None:
         super().__init__()
         self.norm = nn.BatchNorm2d(maps) if batch_norm else nn.Identity()
-        self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
+        self.dropout = dropout
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        return self.dropout(batch_norm_relu(x, self.norm, shortcut))
+        norm: Any = self.norm
+        if shortcut is None and not norm.training and isinstance(norm, nn.BatchNorm2d):
+            return self._dropped(fixed_norm(x, norm).relu_())
+        return self._dropped(batch_norm_relu(x, norm, shortcut))
 
     def after(self, convolution: Convolution, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        return self.dropout(normalised(x, convolution, self.norm, shortcut))
+        return self._dropped(normalised(x, convolution, self.norm, shortcut))
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        return F.dropout(x, self.dropout) if self.training and self.dropout else x
+
+
+def fused(layers: Iterable[Any]) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
+    """Each step's first layer, and the step. A layer that `follows` the one before runs both, in its `after`."""
+    waiting = list(layers)
+    while waiting:
+        layer = waiting.pop(0)
+        joined = waiting and isinstance(layer, getattr(type(waiting[0]), "follows", ()))
+        yield layer, partial(waiting.pop(0).after, layer) if joined else layer
+
+
+class Fused(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        for _, step in fused(self):
+            x = step(x)
+        return x
 
 
 def convolution(inputs: int, outputs: int, size: int, batch_norm: bool, dropout: float = 0.0) -> list[nn.Module]:
@@ -113,13 +139,6 @@ class MaxPool(nn.MaxPool2d):
 
     def forward(self, x: Tensor) -> Tensor:
         return max_pool(x, 2, self.ceil_mode)
-
-
-class ReluPool(MaxPool):
-    """ReLU and then the pool, in the other order, which gives the same for a quarter of the work."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).relu()
 
 
 class WhatWhere(nn.Module):

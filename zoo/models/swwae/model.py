@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from .architecture import parse
 from .autoencoder import Encoding, WhatWhereAutoencoder, Where
 from .config import SWWAEConfig
-from .layers import Activation, Convolution, Residual, WhatWhere, convolution
+from .layers import Activation, Convolution, Residual, WhatWhere, convolution, fused
 
 
 class SWWAE(WhatWhereAutoencoder):
@@ -51,10 +51,10 @@ class SWWAE(WhatWhereAutoencoder):
 
     def _stages(self, x: Tensor) -> list[Tensor]:
         ends: list[Tensor] = []
-        for i, layer in enumerate(self.encoder):
+        for i, (layer, step) in enumerate(fused(self.encoder)):
             if i and isinstance(layer, Convolution):
                 ends = [*ends, x][-self.config.head_stages :]
-            x = layer.what(x) if isinstance(layer, WhatWhere) else layer(x)
+            x = layer.what(x) if isinstance(layer, WhatWhere) else step(x)
         return [*ends, x]
 
     def _up(self, x: Tensor) -> Encoding:

@@ -170,7 +170,7 @@ class Linearizer(Model):
         small = np.broadcast_arrays(*(scaled(frame, side or config.frame_side, config.square) for frame in (a, b)))
         if (area := small[0].shape[0] * small[0].shape[1]) > MOST_PIXELS:
             raise ZooError(f"frames of {area:,} pixels are over the limit of {MOST_PIXELS:,}: give a smaller side")
-        pixels = torch.from_numpy(np.stack(small)).movedim(3, 1)[:, :, None].to(next(self.parameters())) / 255
+        pixels = self.like_weights(torch.from_numpy(np.stack(small)).movedim(3, 1)[:, :, None]) / 255
         return pixels[0], pixels[1]
 
     def predict_arguments(self, arguments: Sequence[str], side: int | None = None) -> Iterator[tuple[str, Any]]:

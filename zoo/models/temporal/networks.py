@@ -137,8 +137,7 @@ class Block(nn.Module):
         self.second.weight.data.mul_(0.1)
 
     def forward(self, x: Tensor) -> Tensor:
-        change = self.second(self.first(x).relu_())
-        return x + change if torch.is_grad_enabled() else change.add_(x)
+        return self.second(self.first(x, relu=True), shortcut=x)
 
 
 class Residual(Network):
@@ -157,7 +156,7 @@ class Residual(Network):
         self.moving_shape = (1, maps // 2, 1, 1)
 
     def encode(self, x: Tensor) -> Tensor:
-        return self.encoder(x).unflatten(1, (2, -1))
+        return self.encoder(x.to(memory_format=torch.channels_last)).unflatten(1, (2, -1))
 
     def decode(self, z: Tensor) -> Tensor:
         return self.decoder(z.flatten(1, 2).contiguous(memory_format=torch.channels_last))

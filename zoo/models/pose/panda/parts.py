@@ -5,9 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from zoo.models.swwae.layers import ReluPool
+from zoo.models.swwae.layers import Fused
 
-from ..layers import Unit
+from ..layers import ReluPool, Unit
 from ..skeleton import JOINTS
 from ..windows import windows
 
@@ -37,7 +37,7 @@ class PartNet(nn.Module):
     def __init__(self, maps: tuple[int, ...], hidden: int, attributes: int) -> None:
         super().__init__()
         stages = [layer for pair in pairwise((3, *maps)) for layer in (Unit(*pair, relu=False), ReluPool())]
-        self.features = nn.Sequential(
+        self.features = Fused(
             *stages[:-1],
             nn.Sequential(nn.AdaptiveMaxPool2d(GRID), nn.ReLU()),
             nn.Flatten(),
