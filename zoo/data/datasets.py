@@ -122,12 +122,10 @@ def _from_folders(root: Path, split: str, with_labels: bool) -> Found | None:
         return None
     if not with_labels:
         apart = splits.get("unlabeled") if split != "unlabeled" else None
-        files = [str(path) for path in image_files(folder) if not (apart and path.is_relative_to(apart))]
+        files = [file for file in image_files(folder) if not (apart and file.startswith(f"{apart}{os.sep}"))]
         return (files, [NO_LABEL] * len(files), ()) if files else None
     entries = [folder / name for name in visible(folder)]
-    classes = {  # a string takes a quarter of a Path's memory
-        path: list(map(str, image_files(path))) for path in entries if path.is_dir() and path != splits.get("unlabeled")
-    }
+    classes = {path: list(image_files(path)) for path in entries if path.is_dir() and path != splits.get("unlabeled")}
     if not classes:
         raise ZooError(f"{folder} holds neither parquet files nor a folder of images for each class")
     if split == "train" and (empty := [str(path) for path, files in classes.items() if not files]):

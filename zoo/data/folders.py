@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from zoo.core.errors import ZooError
@@ -9,20 +10,26 @@ from zoo.core.errors import ZooError
 from .images import SAMPLES, SUFFIXES, ImageInput
 
 
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """Sorted, without what tools and operating systems leave in a folder."""
+    with os.scandir(folder) as entries:
+        kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+    return sorted(kept, key=attrgetter("name"))
+
+
 def visible(folder: Path) -> list[str]:
-    """The names in a folder, sorted, without what tools and operating systems leave there."""
-    return sorted(name for name in os.listdir(folder) if not name.startswith(".") and name != "__MACOSX")  # noqa: PTH208
+    return [entry.name for entry in _entries(folder)]
 
 
-def image_files(folder: Path, parents: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def image_files(folder: Path, parents: frozenset[Path] = frozenset()) -> Iterator[str]:
     """Every image under `folder`, at any depth. Links are followed, but not round a loop."""
     if (real := folder.resolve()) in parents:
         return
-    for name in visible(folder):
-        if (path := folder / name).is_dir():
-            yield from image_files(path, parents | {real})
-        elif path.suffix.lower() in SUFFIXES:
-            yield path
+    for entry in _entries(folder):
+        if Path(entry.path).is_dir() if entry.is_symlink() else entry.is_dir():  # the entry's would raise on a loop
+            yield from image_files(folder / entry.name, parents | {real})
+        elif entry.name.lower().endswith(tuple(SUFFIXES)):
+            yield entry.path.removeprefix(os.curdir + os.sep)
 
 
 def named_images(arguments: Iterable[str]) -> list[str]:
@@ -31,7 +38,7 @@ def named_images(arguments: Iterable[str]) -> list[str]:
     for argument in arguments:
         if not Path(argument).is_dir():
             files.append(argument)
-        elif found := [str(path) for path in image_files(Path(argument))]:
+        elif found := list(image_files(Path(argument))):
             files += found
         else:
             raise ZooError(f"there are no images in {argument}")
