@@ -55,6 +55,13 @@ def test_winograd_is_a_convolution(as_if_compiling, threads, shape, filters, lay
         assert_close(ours, theirs, rtol=0, atol=1e-4 * theirs.abs().max().item())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_each_image_may_have_its_own_bias(as_if_compiling, dtype):
+    inputs = [torch.randn(shape, dtype=dtype) for shape in [(3, 8, 5, 6), (16, 8, 3, 3), (3, 16)]]
+    expected = outputs_and_gradients(lambda x, w, b: F.conv2d(x, w, padding=1) + b[:, :, None, None], *inputs)
+    assert_close(outputs_and_gradients(conv3x3, *inputs), expected, rtol=0, atol=1e-2)
+
+
 def test_the_relu_after_winograd_gates_every_gradient_and_keeps_a_nan(as_if_compiling):
     x, weight, shortcut = (torch.randint(-2, 3, shape).float() for shape in [(5, 8, 7, 9), (8, 8, 3, 3), (5, 8, 7, 9)])
     inputs = x, weight, torch.full((8,), 0.5), shortcut  # no sum is near zero, where rounding would flip a gate
@@ -71,8 +78,9 @@ def test_fixed_filters_pass_the_gradient_on(as_if_compiling):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_one_small_image_is_convolved_as_any_other(layout):
-    x, weight, bias = LAYOUTS[layout](torch.randn(1, 20, 41, 39)), torch.randn(30, 20, 3, 3), torch.randn(30)
+@pytest.mark.parametrize(("shape", "maps"), [((20, 41, 39), 30), ((80, 7, 8), 90)])
+def test_one_small_image_is_convolved_as_any_other(layout, shape, maps):
+    x, weight, bias = LAYOUTS[layout](torch.randn(1, *shape)), torch.randn(maps, shape[0], 3, 3), torch.randn(maps)
     with torch.no_grad():
         assert_near(conv3x3(x, weight, bias), F.conv2d(x.double(), weight.double(), bias.double(), padding=1))
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._dispatch import uses_numba
 from .._operator import Operator
+from .._products import wide_products
 from .._windows import channels_innermost, empty_maps
 from .matrices import PLANES, TILE
 
@@ -24,29 +25,41 @@ def conv3x3(
 ) -> Tensor:
     """`F.conv2d(x, weight, bias, padding=1)` for `x` (N, C, H, W) and `weight` (K, C, 3, 3), plus `shortcut`, and ReLU.
 
+    `bias` is (K,), or (N, K) with a row for each image.
     Under `torch.compile` or `cpu_loops`, float32 batches on a CPU go through Winograd's algorithm, whose error is
     about 1e-5 of the output's scale, and come back channels-last. Everything else is `F.conv2d`.
     """
     if _loops_take(x, weight, bias, shortcut) and _winograd_pays(x, weight):
         return _winograd(x, weight, bias, shortcut, relu)
-    if _one_small_image(x, weight):
-        y = torch.mkldnn_convolution(x, weight, bias, (1, 1), (1, 1), (1, 1), 1)
+    if bias is None or bias.dim() == 1:
+        y = _direct(x, weight, bias)
     else:
-        y = F.conv2d(x, weight, bias, padding=1)
+        y = _direct(x, weight, bias[0]) if len(bias) == 1 else _direct(x, weight, None).add_(bias[:, :, None, None])
     y = y if shortcut is None else y.add_(shortcut)
     return y.relu_() if relu else y
 
 
-def _one_small_image(x: Tensor, weight: Tensor) -> bool:
-    """For which `F.conv2d` would pass over oneDNN, and unfold the image for a slower matrix product."""
+def _direct(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.conv2d` unfolds one small image for a matrix product, after copying the filters to the image's layout."""
+    if _one_image(x, weight):
+        (_, inputs, height, width), outputs = x.shape, weight.shape[0]
+        products = 9 * inputs * outputs * height * width
+        if height * width <= outputs and weight.is_contiguous():  # the image is the less to copy
+            with wide_products(products):
+                y = F.conv2d(x.contiguous(), weight, bias, padding=1)
+            return y if x.is_contiguous() else y.contiguous(memory_format=torch.channels_last)
+        if products >= LEAST_ONEDNN_PRODUCTS and torch.backends.mkldnn.is_available():
+            return torch.mkldnn_convolution(x, weight, bias, (1, 1), (1, 1), (1, 1), 1)
+    return F.conv2d(x, weight, bias, padding=1)
+
+
+def _one_image(x: Tensor, weight: Tensor) -> bool:
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-        and x.numel() * len(weight) * 9 >= LEAST_ONEDNN_PRODUCTS
+        not (torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing())
         and x.shape[:-2] == (1, weight.shape[1])
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
-        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        and torch.backends.mkldnn.is_available()
+        and not torch.is_autocast_enabled("cpu")
     )
 
 
@@ -56,7 +69,7 @@ def _loops_take(x: Tensor, weight: Tensor, bias: Tensor | None, shortcut: Tensor
         and x.dim() == 4
         and weight.shape[1:] == (x.shape[1], 3, 3)
         and all(channels % CHANNEL_STEP == 0 for channels in weight.shape[:2])
-        and (bias is None or (uses_numba(bias) and bias.shape == weight.shape[:1]))
+        and (bias is None or (uses_numba(bias) and bias.shape in (weight.shape[:1], (x.shape[0], weight.shape[0]))))
         and (shortcut is None or (uses_numba(shortcut) and shortcut.shape == _output_shape(x, weight)))
     )
 
@@ -85,7 +98,7 @@ def _winograd(x: Tensor, weight: Tensor, bias: Tensor | None, shortcut: Tensor |
     convolve(
         channels_innermost(x),
         weight.permute(1, 2, 3, 0).contiguous(),
-        np.zeros(weight.shape[0], np.float32) if bias is None else bias.contiguous(),
+        np.zeros((1, weight.shape[0]), np.float32) if bias is None else bias.contiguous().view(-1, weight.shape[0]),
         NO_SHORTCUT if shortcut is None else channels_innermost(shortcut),
         np.float32(0 if relu else -np.inf),
         channels_innermost(y),
@@ -116,7 +129,8 @@ def _empty_grads(y_grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Ten
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, weight, *_, relu = inputs
+    x, weight, bias, _, relu = inputs
+    ctx.bias_by_image = bias is not None and bias.dim() == 2
     ctx.save_for_backward(x, weight, output if relu else None)
 
 
@@ -128,6 +142,8 @@ def _gradients(ctx: Any, y_grad: Tensor) -> tuple[Tensor | None, ...]:
         x_grad, weight_grad, bias_grad = _winograd_backward(y_grad, x, weight)
     else:  # the adjoint is a convolution too
         x_grad, weight_grad = _winograd(y_grad, weight.flip(2, 3).transpose(0, 1), None, None, False), None
+    if biased and ctx.bias_by_image:
+        bias_grad = y_grad.sum((2, 3))
     return x_grad, weight_grad, bias_grad if biased else None, y_grad if added else None, None
 
 

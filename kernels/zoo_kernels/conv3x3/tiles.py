@@ -13,11 +13,12 @@ from numba.extending import intrinsic
 
 from .. import _matmul
 from .._simd import FUSED, LANES, WIDEST, inner, splat
-from .._threaded import threaded
+from .._threaded import floats, linked, threaded
 from .matrices import FILTER, INPUT, OUTPUT, PLANES, SUM_PLANE, TILE
 
 Matrix = list[list[float]]
 RUN = 64  # tiles that a worker takes through all the steps while they are in its cache
+MAPS = floats(4)
 NO_SHORTCUT = np.empty((0, 0, 0, 0), np.float32)
 
 
@@ -116,12 +117,6 @@ def _planes(count: int, rows: int, channels: int) -> Any:
     return room[start : start + size].reshape(count, PLANES, rows + 1, channels)
 
 
-@numba.njit(cache=True)
-def _transform_filter(filters: Any, planes: Any, k: Any) -> None:
-    """A bank of filters is a batch of 3x3 images, with one tile each."""
-    _filter(filters, planes, k, 0, 0, k, ())
-
-
 @inner
 def _tiles_of_one(images: Any) -> int:
     return -(-images.shape[1] // TILE) * -(-images.shape[2] // TILE)
@@ -135,38 +130,47 @@ def _corner(images: Any, tile: int) -> tuple[int, int, int]:
 
 
 @numba.njit(inline="always")
-def _piece(values: Any, tiles: int, first: int, count: int, piece: int, pieces: int) -> Any:
-    """One of `pieces` of the memory about a run of tiles, for a product to fetch while it works."""
+def _piece(values: Any, tiles: int, first: int, piece: int, pieces: int) -> Any:
+    """One of `pieces` of the memory about the run of tiles from `first`, for a product to fetch while it works."""
     each = len(values) / tiles
-    start, length = int(first * each), int(count * each) // pieces + 1
+    start, length = int(first * each), int(RUN * each) // pieces + 1
     return values[start + piece * length : start + (piece + 1) * length]
 
 
-@numba.njit(cache=True)
-def _convolve_tiles(x: Any, filters: Any, ending: Any, y: Any, start: int, stop: int, tiles: int) -> None:
-    ins, outs = _planes(1, RUN, x.shape[3])[0], _planes(1, RUN, y.shape[3])[0]
-    sources, targets, added = x.reshape(-1), y.reshape(-1), ending[1].reshape(-1)
-    streams = 3 if len(added) else 2
+@linked(MAPS, floats(3), numba.intp)
+def _transform_filter(filters: Any, planes: Any, k: int) -> None:
+    """A bank of filters is a batch of 3x3 images, with one tile each."""
+    _filter(filters, planes, k, 0, 0, k, ())
+
+
+@linked(MAPS, floats(3), floats(2), MAPS, numba.float32, MAPS, floats(3), floats(3), numba.intp, numba.intp)
+def _convolve_tiles(
+    x: Any, filters: Any, bias: Any, shortcut: Any, floor: Any, y: Any, ins: Any, outs: Any, start: int, stop: int
+) -> None:
+    sources, targets, added = x.reshape(-1), y.reshape(-1), shortcut.reshape(-1)
+    tiles, streams = len(x) * _tiles_of_one(x), 3 if len(added) else 2
     for first in range(start, stop, RUN):
         count = min(RUN, stop - first)
         for t in range(count):
             n, row, column = _corner(x, first + t)
             _input(x, ins, n, row - 1, column - 1, t, ())
         for p in range(PLANES):
-            values, wanted = ((sources, first + RUN), (targets, first), (added, first))[p % streams]
-            ahead = _piece(values, tiles, wanted, count, p // streams, PLANES // streams)
+            values, tile = ((sources, first + RUN), (targets, first), (added, first))[p % streams]
+            ahead = _piece(values, tiles, tile, p // streams, PLANES // streams)
             _matmul.product(outs[p][:count], ins[p], filters[p][:-1], ahead)
         for t in range(count):
             n, row, column = _corner(x, first + t)
-            _output(y, outs, n, row, column, t, ending)
+            _output(y, outs, n, row, column, t, (bias[n % len(bias)], shortcut, floor))
 
 
-@numba.njit(cache=True)
+@linked(MAPS, MAPS, floats(3), MAPS, floats(3), floats(3), floats(3), numba.intp, numba.intp)
 def _convolve_tiles_back(
-    y_grad: Any, x: Any, filters: Any, x_grad: Any, sums: Any, bias_grad: Any, start: int, stop: int, tiles: int
+    y_grad: Any, x: Any, filters: Any, x_grad: Any, sums: Any, ins: Any, outs: Any, start: int, stop: int
 ) -> None:
-    ins, outs = _planes(1, RUN, x.shape[3])[0], _planes(1, RUN, y_grad.shape[3])[0]
+    """The bias's gradient is left in the first spare row of `outs`."""
     sources, upstream, targets = x.reshape(-1), y_grad.reshape(-1), x_grad.reshape(-1)
+    tiles, bias_grad = len(x) * _tiles_of_one(x), outs[0, RUN]
+    bias_grad[:] = 0
     for first in range(start, stop, RUN):
         count = min(RUN, stop - first)
         for t in range(count):
@@ -177,10 +181,10 @@ def _convolve_tiles_back(
                 bias_grad[k] += outs[SUM_PLANE, t, k]
         for p in range(PLANES):
             seen, errors = ins[p][:count], outs[p][:count]
-            ahead = _piece(upstream, tiles, first + RUN, count, p, PLANES)
+            ahead = _piece(upstream, tiles, first + RUN, p, PLANES)
             _matmul.product(sums[p][:-1], errors.T, seen, ahead, first > start)
-            values, wanted = (sources, first + RUN) if p % 2 else (targets, first)
-            _matmul.product(seen, errors, filters[p][:-1], _piece(values, tiles, wanted, count, p // 2, PLANES // 2))
+            values, tile = (sources, first + RUN) if p % 2 else (targets, first)
+            _matmul.product(seen, errors, filters[p][:-1], _piece(values, tiles, tile, p // 2, PLANES // 2))
         for t in range(count):
             n, row, column = _corner(x, first + t)
             if row == column == 0:
@@ -188,24 +192,29 @@ def _convolve_tiles_back(
             _input_adjoint(x_grad, ins, n, row - 1, column - 1, t, ())
 
 
-@numba.njit(cache=True)
-def _gather_filter(parts: Any, filters_grad: Any, k: Any) -> None:
+@linked(floats(4), floats(4), MAPS, floats(1), numba.intp)
+def _gather_filter(parts: Any, outs: Any, filters_grad: Any, bias_grad: Any, k: int) -> None:
+    """Sums the workers' gradients of one filter."""
+    bias_grad[k] = outs[0, 0, RUN, k]
     for worker in range(1, len(parts)):
+        bias_grad[k] += outs[worker, 0, RUN, k]
         for p in range(PLANES):
-            for c in range(parts.shape[3]):
-                parts[0, p, k, c] += parts[worker, p, k, c]
+            total, part = parts[0, p, k], parts[worker, p, k]
+            for c in range(len(total)):
+                total[c] += part[c]
     _filter_adjoint(filters_grad, parts[0], k, 0, 0, k, ())
 
 
 @threaded
 def convolve(x: Any, filters: Any, bias: Any, shortcut: Any, floor: Any, y: Any, workers: int) -> None:
-    """From `x` (N, H, W, C) through `filters` (C, 3, 3, K) to `y`. Each worker has a share of the tiles."""
-    planes, tiles = _planes(1, len(filters), len(bias))[0], len(x) * _tiles_of_one(x)
+    """From `x` (N, H, W, C) through `filters` (C, 3, 3, K) to `y`. `bias` is (1, K) or (N, K)."""
+    planes, tiles = _planes(1, len(filters), y.shape[3])[0], len(x) * _tiles_of_one(x)
+    ins, outs = _planes(workers, RUN, x.shape[3]), _planes(workers, RUN, y.shape[3])
     for c in numba.prange(len(filters)):
         _transform_filter(filters, planes, numba.intp(c))
     for w in numba.prange(workers):
         start, stop = numba.intp(w) * tiles // workers, (numba.intp(w) + 1) * tiles // workers
-        _convolve_tiles(x, planes, (bias, shortcut, floor), y, start, stop, tiles)
+        _convolve_tiles(x, planes, bias, shortcut, floor, y, ins[w], outs[w], start, stop)
 
 
 @threaded
@@ -213,15 +222,12 @@ def convolve_back(
     y_grad: Any, x: Any, filters: Any, x_grad: Any, filters_grad: Any, bias_grad: Any, workers: int
 ) -> None:
     """For `filters` (K, 3, 3, C). A worker's share is of whole images, since input tiles overlap."""
-    room, each = _planes(1 + workers, len(filters), x.shape[3]), _tiles_of_one(x)
-    planes, parts, biases = room[0], room[1:], np.empty((workers, len(filters)), np.float32)
+    planes, parts = _planes(1, len(filters), x.shape[3])[0], _planes(workers, len(filters), x.shape[3])
+    ins, outs, each = _planes(workers, RUN, x.shape[3]), _planes(workers, RUN, len(filters)), _tiles_of_one(x)
     for k in numba.prange(len(filters)):
         _transform_filter(filters, planes, numba.intp(k))
     for w in numba.prange(workers):
         start, stop = numba.intp(w) * len(x) // workers * each, (numba.intp(w) + 1) * len(x) // workers * each
-        own = np.zeros(len(filters), np.float32)  # no other worker writes to its cache lines
-        _convolve_tiles_back(y_grad, x, planes, x_grad, parts[w], own, start, stop, len(x) * each)
-        biases[w] = own
+        _convolve_tiles_back(y_grad, x, planes, x_grad, parts[w], ins[w], outs[w], start, stop)
     for k in numba.prange(len(filters)):
-        _gather_filter(parts, filters_grad, numba.intp(k))
-        bias_grad[k] = biases[:, k].sum()
+        _gather_filter(parts, outs, filters_grad, bias_grad, numba.intp(k))

@@ -201,3 +201,12 @@ def test_a_layer_in_eval_mode_is_its_parts(side):
     expected = layer.activation.norm(layer.convolution(x) + layer.bias(condition)[:, :, None, None]).relu()
     with torch.no_grad():
         assert_close(layer(x, condition), expected)
+
+
+def test_enlarging_in_strips_gives_the_whole_pictures_result(monkeypatch):
+    model = zoo.from_pretrained("lapgan-cifar10")
+    coarse, z, classes = torch.randn(1, 3, 25, 9), torch.randn(1, 1, 49, 18), torch.eye(10)[:1]
+    whole = model._refine(coarse, z, classes, 1)
+    monkeypatch.setattr("zoo.models.gan.model.STRIP_PIXELS", 0)
+    monkeypatch.setattr("zoo.models.gan.model.LEAST_ROWS", 12)
+    assert_close(model._refine(coarse, z, classes, 1), whole, rtol=0, atol=1e-4)

@@ -31,6 +31,7 @@ MOST_PIXELS = 2**24  # of an enlarged image
 MOST_SAMPLED_PIXELS = 2**27  # of all the images of one call
 BATCH_PIXELS = {"cpu": 2**16, "cuda": 2**21}
 LOOPS_FROM_PIXELS = 2**20
+STRIP_PIXELS, LEAST_ROWS = 2**18, 128
 
 
 class LAPGAN(Model):
@@ -121,10 +122,10 @@ class LAPGAN(Model):
     ) -> Image.Image:
         """Super-resolution: the image at twice its size, `doublings` times over. The new detail is invented."""
         picture = torch.from_numpy(read_whole(image, COLOURS))
-        self._enlarged_pixels(picture.shape[0] * picture.shape[1], doublings)
+        pixels = self._enlarged_pixels(picture.shape[0] * picture.shape[1], doublings)
         classes = self.one_hot(torch.tensor([self._number(label)] if label else range(self.config.classes)))
         x, generator = 2 * self.like_weights(to_pixels(picture[None])) - 1, seeded_by(seed)
-        with self.inference():
+        with self.inference(), reusing_memory(x.device), cpu_loops(pixels >= LOOPS_FROM_PIXELS):
             for _ in range(doublings):
                 z = self.like_weights(torch.randn(1, 1, 2 * x.shape[2], 2 * x.shape[3], generator=generator))
                 fine = self._refine(x, z, classes.mean(0, keepdim=True), len(self.levels) - 1)
@@ -162,7 +163,14 @@ class LAPGAN(Model):
 
     def _refine(self, coarse: Tensor, z: Tensor, classes: Tensor, level: int) -> Tensor:
         low = up(coarse, size_of(z))
-        return low + self.levels[level](z, classes, low)
+        refiner, rows = self.levels[level], max(LEAST_ROWS, STRIP_PIXELS // z.shape[3] // 2 * 2)
+        if torch.compiler.is_compiling() or refiner.training or z.shape[2] <= rows:
+            return low + refiner(z, classes, low)
+        reach, strips = 2 * (self.config.depth + 1), []  # in strips, whose maps stay small
+        for top in range(0, z.shape[2], rows):
+            seen = slice(max(top - reach, 0), top + rows + reach)
+            strips.append(refiner(z[:, :, seen], classes, low[:, :, seen])[:, :, top - seen.start :][:, :, :rows])
+        return low + torch.cat(strips, 2)
 
     def _number(self, label: str) -> int:
         if not self.config.labels:

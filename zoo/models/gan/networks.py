@@ -5,14 +5,13 @@ Both work on 2x2 blocks of pixels, so that their finest maps have half the level
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from zoo.models.swwae.layers import FOLDING_VALUES, Activation, Convolution, as_affine, fixed_norm
+from zoo.models.swwae.layers import Activation, Convolution, normalised
 
 from .config import LAPGANConfig
 
@@ -58,14 +57,7 @@ class Conditioned(nn.Module):
         self.bias = nn.Linear(conditions, outputs, bias=False)
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        y, bias = self.convolution(x), F.linear(condition, self.bias.weight)[:, :, None, None]
-        norm: Any = self.activation.norm
-        if norm.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
-            return self.activation(y + bias)
-        if y.numel() < FOLDING_VALUES:
-            return fixed_norm(y.add_(bias), norm).relu_()
-        gain, shift = (vector.view(-1, 1, 1) for vector in as_affine(norm))
-        return y.mul_(gain).add_(shift.addcmul(gain, bias)).relu_()
+        return normalised(x, self.convolution, self.activation.norm, bias=F.linear(condition, self.bias.weight))
 
 
 class Generator(nn.Module):

@@ -46,28 +46,29 @@ def fixed_norm(x: Tensor, norm: Any) -> Tensor:
     return torch.batch_norm(x, norm.weight, norm.bias, norm.running_mean, norm.running_var, False, 0, norm.eps, True)
 
 
-def as_affine(norm: Any) -> tuple[Tensor, Tensor]:
-    """The gain and the shift of a batch norm in eval mode."""
-    gain = norm.weight * (norm.running_var + norm.eps).rsqrt_()
-    return gain, norm.bias.addcmul(gain, norm.running_mean, value=-1)
-
-
 def normalised(
-    x: Tensor, convolution: Convolution, norm: nn.Module, shortcut: Tensor | None = None, relu: bool = True
+    x: Tensor,
+    convolution: Convolution,
+    norm: Any,
+    shortcut: Tensor | None = None,
+    relu: bool = True,
+    *,
+    bias: Tensor | None = None,
 ) -> Tensor:
-    """`relu(norm(convolution(x)) + shortcut)`. The convolution has no bias if there is a norm.
+    """`relu(norm(convolution(x) + bias) + shortcut)`. The convolution has no bias of its own if there is a norm.
 
     A fixed norm is folded into the filters, where they are smaller than the maps.
     """
     if isinstance(norm, nn.Identity):
         return convolution(x, shortcut, relu)
-    if not isinstance(norm, nn.BatchNorm2d) or norm.training:
-        y = convolution(x)
-        return batch_norm_relu(y, norm, shortcut) if relu else _ended(norm(y), shortcut, False)
     filters = convolution.weight
+    if norm.training:
+        y = convolution.convolve(x, filters, bias)
+        return batch_norm_relu(y, norm, shortcut) if relu else _ended(norm(y), shortcut, False)
     if not torch.compiler.is_compiling() and x.numel() // x.shape[1] * len(filters) < filters.numel() + FOLDING_VALUES:
-        return _ended(fixed_norm(convolution.convolve(x, filters), norm), shortcut, relu)
-    gain, shift = as_affine(norm)
+        return _ended(fixed_norm(convolution.convolve(x, filters, bias), norm), shortcut, relu)
+    gain = norm.weight * (norm.running_var + norm.eps).rsqrt_()
+    shift = norm.bias.addcmul(gain, norm.running_mean if bias is None else norm.running_mean - bias, value=-1)
     return convolution.convolve(x, filters * gain.view(-1, 1, 1, 1), shift, shortcut, relu)
 
 
