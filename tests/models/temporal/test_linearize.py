@@ -112,6 +112,10 @@ def test_held_out_frames_are_never_trained_on(lengths):
     assert sorted(parts[0] + parts[1]) == [50 * clip + t for clip, n in enumerate(lengths) for t in range(n)]
 
 
+def test_a_few_short_clips_leave_whole_runs_to_score():
+    assert [len(part.starts(2)) for part in numbered([12] * 4).hold_out()] == [30, 10]
+
+
 def test_the_baselines_on_a_steady_fade():
     results = score(small(latent=1), numbered([9, 3]))
     assert results["copy_psnr"] == pytest.approx(20 * np.log10(255), abs=1e-3)

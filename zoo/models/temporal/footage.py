@@ -21,6 +21,7 @@ from zoo.data.store import Images, Store
 log = logging.getLogger(__name__)
 
 HELD_OUT = 5  # one clip in so many
+LEAST_HELD_OUT = 8  # frames at the end of a clip that are enough to score on
 
 DAVIS = Dataset(
     name="DAVIS 2016",
@@ -90,10 +91,12 @@ class Footage:
         return sum(number * clip.checksum() for number, clip in enumerate(self.clips, 1))
 
     def hold_out(self) -> tuple["Footage", "Footage"]:
-        """The rest, and every fifth clip or, of fewer than five, the last fifth of each."""
+        """The rest, and every fifth clip or, of fewer than five, the last fifth of each; of short ones, the last."""
         if len(self.clips) >= HELD_OUT:
             rest = [clip for number, clip in enumerate(self.clips, 1) if number % HELD_OUT]
             return Footage(rest), Footage(self.clips[HELD_OUT - 1 :: HELD_OUT])
+        if len(self.clips) > 1 and max(map(len, self.clips)) // HELD_OUT < LEAST_HELD_OUT:
+            return Footage(self.clips[:-1]), Footage(self.clips[-1:])
         cuts = [(clip, len(clip) - len(clip) // HELD_OUT) for clip in self.clips]
         return Footage([clip[:cut] for clip, cut in cuts]), Footage([clip[cut:] for clip, cut in cuts])
 
