@@ -17,15 +17,19 @@ from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
+from PIL import Image
+
 import tables
 import zoo
 from benchmarks.commands import python
 from zoo.core import registry
 from zoo.core.calls import call
+from zoo.data.images import SUFFIXES
 from zoo.training.trainer import Trainer
 
 OWN_LOOPS = ("sparse-bsd", "word2vec-wiki", "stack-rnn", "stack-rnn-addition", "list-rnn")  # see the benchmark
 STEPS = 8
+LARGE_PIXELS = 10 * 640 * 480
 
 
 def milliseconds(work: Callable[[], object], rounds: int = 1) -> float:
@@ -54,6 +58,17 @@ def step_milliseconds(name: str) -> float | None:
     return 1000 * median(later - earlier for earlier, later in pairwise(starts))
 
 
+def enlarge(files: list[str]) -> bool:
+    """Whether the inputs are pictures, which are then scaled up in place."""
+    if not all(Path(file).suffix in SUFFIXES for file in files):
+        return False
+    for file in files:
+        picture = Image.open(file)
+        scale = (LARGE_PIXELS / picture.width / picture.height) ** 0.5
+        picture.resize([round(scale * side) for side in picture.size], Image.Resampling.NEAREST).save(file)
+    return True
+
+
 def times(name: str) -> dict[str, float | None]:
     model = zoo.from_pretrained(name)
     family = registry.entries("architecture")[model.architecture].split(".")[2]
@@ -67,11 +82,11 @@ def times(name: str) -> dict[str, float | None]:
         for _, result in chain.from_iterable(call(model.predict_arguments, [words], options) for words in calls):
             assert not isinstance(result, Exception), result
 
-    def draw() -> None:
-        model.figure().savefig("figure.png")
+    def draw(*given: str) -> None:
+        model.figure(given).savefig("figure.png")
 
     predict(1)
-    return {
+    small = {
         "load": milliseconds(partial(zoo.from_pretrained, name)),
         "predict": milliseconds(partial(predict, 1), 3),
         "each of 10": milliseconds(partial(predict, 10)) / 10,
@@ -80,6 +95,9 @@ def times(name: str) -> dict[str, float | None]:
         "`zoo predict`": milliseconds(partial(python, "-m", "zoo", "predict", name, *arguments)),
         "`zoo show`": milliseconds(partial(python, "-m", "zoo", "show", name)),
     }
+    large = {"predict, 3 MP": partial(predict, 1), "figure, 3 MP": partial(draw, *inputs)}
+    pictures = enlarge(inputs)
+    return small | {key: milliseconds(work) if pictures else None for key, work in large.items()}
 
 
 def main() -> None:

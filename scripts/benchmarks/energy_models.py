@@ -28,13 +28,13 @@ SWEEPS, CHAINS = 50, 100
 def cases(device: torch.device) -> Iterator[Case]:
     yield Case("energy", f"RBM, {SWEEPS} Gibbs sweeps of {CHAINS} chains", partial(gibbs, device))
     yield Case("energy", "RBM, gradient with 5 sweeps", partial(machine_step, device))
-    for count in (1, 500):
+    for count in (1, 500, 5000):
         yield Case("energy", f"RBM, label energies of {count}", partial(labels, device, count))
     yield Case("energy", "CRF layer, loss and gradient, (32, 50, 20)", partial(layer, device))
-    for count in (1, 64):
+    for count in (1, 64, 640):
         yield Case("energy", f"reader, best paths of {count}", partial(reading, device, count))
     yield Case("energy", "reader, gradient of 16 strips", partial(reader_step, device))
-    for count in (1, 4096):
+    for count in (1, 4096, 40960):
         yield Case("energy", f"mixture of 20 in 32 dimensions, energies of {count}", partial(mixture, device, count))
 
 
@@ -157,8 +157,8 @@ def reader_step(device: torch.device) -> Work:
 
 
 def mixture(device: torch.device, count: int) -> Work:
-    rows = np.random.default_rng(0).standard_normal((4096, 32), np.float32)
-    peer = GaussianMixture(20, tol=1, random_state=0).fit(rows)
+    rows = np.random.default_rng(0).standard_normal((max(count, 4096), 32), np.float32)
+    peer = GaussianMixture(20, tol=1, random_state=0).fit(rows[:4096])
     ours, y = constant_volume.GaussianMixture(32, 20), torch.from_numpy(rows[:count]).to(device)
     ours._keep(pi=peer.weights_, mu=peer.means_, L=peer.precisions_cholesky_)
     return Work(

@@ -26,10 +26,10 @@ NOTE = "Eager sends the spatial model's messages by `conv2d`."
 
 def cases(device: torch.device) -> Iterator[Case]:
     for name in MODELS:
-        for count in (1, 16):
+        for count in (1, 16, 160):
             yield Case("pose", f"`{name}`, the net on a batch of {count}", partial(forward, name, count, device))
         yield Case("pose", f"`{name}`, gradients of a batch of 16", partial(gradients, name, device))
-    for count in (1, 8):
+    for count in (1, 8, 80):
         yield Case("pose", f"inverse kinematics of {count}", partial(inverse_kinematics, count))
 
 
