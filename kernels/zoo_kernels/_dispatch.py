@@ -43,6 +43,11 @@ def cpu_loops(wanted: bool = True) -> Iterator[None]:
         _loops_asked_for = before
 
 
+def _is_exporting() -> bool:
+    """In torch 2.11 the public function is true in all compiled code."""
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+
+
 def uses_numba(*tensors: Tensor) -> bool:
     """For the CPU loops that stand in for PyTorch's own ops.
 
@@ -51,7 +56,7 @@ def uses_numba(*tensors: Tensor) -> bool:
     """
     return (
         (torch.compiler.is_compiling() or _loops_asked_for)
-        and not torch.compiler.is_exporting()
+        and not _is_exporting()
         and not torch.is_autocast_enabled("cpu")
         and all(x.device.type == "cpu" and x.dtype == torch.float32 and x.numel() > 0 for x in tensors)
     )

@@ -131,6 +131,13 @@ def test_an_ops_channels_last_output_can_be_written_to(as_if_compiling):
             assert_close(torch.autograd.grad(y.mul_(2).sum(), x)[0], 2 * once)
 
 
+def test_compiled_code_gets_the_loops(monkeypatch):
+    monkeypatch.setitem(conv3x3.__globals__, "THREADS", 2)
+    graphs, x, weight = [], torch.randn(16, 32, 16, 16), torch.randn(32, 32, 3, 3)
+    torch.compile(conv3x3, fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)(x, weight)
+    assert "winograd" in graphs[0]
+
+
 def test_opcheck():
     x, weight, scale = (torch.randn(shape, requires_grad=True) for shape in [(2, 8, 5, 5), (8, 8, 3, 3), (8,)])
     torch.library.opcheck(torch.ops.zoo_kernels.winograd, (x, weight, scale, x.detach().clone().requires_grad_(), True))

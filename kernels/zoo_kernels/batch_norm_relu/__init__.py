@@ -62,11 +62,9 @@ def _like(shortcut: Tensor, x: Tensor) -> bool:
 def _lines(x: Tensor | None) -> np.ndarray:
     from .cpu import NO_MAPS
 
-    return (
-        NO_MAPS
-        if x is None or not x.numel()
-        else channels_innermost(x.detach()).numpy().reshape(len(x), x.shape[2], -1)
-    )
+    if x is None or not x.numel():
+        return NO_MAPS
+    return channels_innermost(x.detach()).numpy().reshape(len(x), x.shape[2], -1)
 
 
 @Operator.named("batch_norm_relu")

@@ -14,8 +14,9 @@ from .._windows import channels_innermost, empty_maps
 from .matrices import PLANES, TILE
 
 LEAST_SHARE = 16  # tiles that are worth a thread
-# What the transforms cost, in multiply-adds: for each pair of channels, and for each channel of a tile.
-FILTER_COST, TILE_COST = 5000, 800
+# What the transforms cost, in multiply-adds: for each pair of channels on each thread, and each channel of a tile.
+FILTER_COST, TILE_COST = 2500, 800
+THREADS = torch.get_num_threads()  # which the compiler cannot ask for
 CHANNEL_STEP = 8
 LEAST_ONEDNN_PRODUCTS = 2**23  # of one image, to repay reordering the filters
 
@@ -25,9 +26,8 @@ def conv3x3(
 ) -> Tensor:
     """`F.conv2d(x, weight, bias, padding=1)` for `x` (N, C, H, W) and `weight` (K, C, 3, 3), plus `shortcut`, and ReLU.
 
-    `bias` is (K,), or (N, K) with a row for each image.
-    Under `torch.compile` or `cpu_loops`, float32 batches on a CPU go through Winograd's algorithm, whose error is
-    about 1e-5 of the output's scale, and come back channels-last. Everything else is `F.conv2d`.
+    `bias` is (K,), or (N, K) with a row for each image. Under `torch.compile` or `cpu_loops`, float32 batches on a CPU
+    go through Winograd's algorithm, whose error is about 1e-5 of the output's scale, and come back channels-last.
     """
     if _loops_take(x, weight, bias, shortcut) and _winograd_pays(x, weight):
         return _winograd(x, weight, bias, shortcut, relu)
@@ -76,8 +76,11 @@ def _loops_take(x: Tensor, weight: Tensor, bias: Tensor | None, shortcut: Tensor
 
 def _winograd_pays(x: Tensor, weight: Tensor) -> bool:
     (images, inputs, height, width), outputs = x.shape, weight.shape[0]
-    tiles = images * _tiles(height, width)
-    filters = FILTER_COST // 2 if torch.is_grad_enabled() else FILTER_COST  # oneDNN's gradients cost more to set up
+    tiles, filters = images * _tiles(height, width), FILTER_COST * THREADS
+    if torch.is_grad_enabled():
+        if 2 * images < THREADS:  # the gradient shares out whole images
+            return False
+        filters //= 2  # oneDNN's gradients cost more to set up
     saved = 9 * images * height * width - PLANES * tiles - filters
     return saved * inputs * outputs > TILE_COST * tiles * (inputs + outputs)
 

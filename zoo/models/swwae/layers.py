@@ -59,16 +59,17 @@ def normalised(
 
     A fixed norm is folded into the filters, where they are smaller than the maps.
     """
-    if isinstance(norm, nn.Identity):
+    if isinstance(norm, nn.Identity) and bias is None:
         return convolution(x, shortcut, relu)
     filters = convolution.weight
-    if norm.training:
+    if not isinstance(norm, nn.BatchNorm2d) or norm.training:
         y = convolution.convolve(x, filters, bias)
         return batch_norm_relu(y, norm, shortcut) if relu else _ended(norm(y), shortcut, False)
     if not torch.compiler.is_compiling() and x.numel() // x.shape[1] * len(filters) < filters.numel() + FOLDING_VALUES:
         return _ended(fixed_norm(convolution.convolve(x, filters, bias), norm), shortcut, relu)
-    gain = norm.weight * (norm.running_var + norm.eps).rsqrt_()
-    shift = norm.bias.addcmul(gain, norm.running_mean if bias is None else norm.running_mean - bias, value=-1)
+    fixed: Any = norm
+    gain = fixed.weight * (fixed.running_var + fixed.eps).rsqrt_()
+    shift = fixed.bias.addcmul(gain, fixed.running_mean if bias is None else fixed.running_mean - bias, value=-1)
     return convolution.convolve(x, filters * gain.view(-1, 1, 1, 1), shift, shortcut, relu)
 
 
