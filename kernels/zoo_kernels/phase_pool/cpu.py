@@ -14,7 +14,7 @@ import torch
 from numba import float32
 from torch import Tensor
 
-from .._simd import LANES, exp, inner, load, store
+from .._simd import LANES, exp, inner, load, prefetch, store
 from .._threaded import threaded
 from .._windows import Ints, channels_innermost
 from .reference import rounding
@@ -75,6 +75,7 @@ def _exchange(image: Any, r: int, places: Any, steps: Any, cells: Any, adding: b
         for q in range(len(cell) // channels):
             there, here = (q * across + places[t, 2]) * depth + places[t, 0], q * channels
             for c in range(0, whole, LANES):
+                prefetch(line, there + c + down * len(line))
                 if adding:
                     store(line, there + c, load(line, there + c) + load(cell, here + c))
                 else:
