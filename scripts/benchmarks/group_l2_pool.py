@@ -10,7 +10,7 @@ from torch import Tensor
 from zoo_kernels import group_l2_pool
 from zoo_kernels.group_l2_pool import reference
 
-from .harness import Case, Work, compiled, with_gradients
+from .harness import Case, Work, compiled, on_kernels, with_gradients
 
 Triple = tuple[int, int, int]
 
@@ -52,7 +52,7 @@ def _work(shape: tuple[int, ...], window: Triple, stride: Triple, form: str, dev
         return group_l2_pool(x, window, stride, weight=weight, wrap=wrap)
 
     return Work(
-        with_gradients(compiled(ours, device), x),
+        with_gradients(on_kernels(ours, device), x),
         {name: with_gradients(function, x) for name, function in forms.items()},
         least_bytes=3 * x.nbytes + 2 * ours(x).nbytes,  # x twice and its gradient; y and its gradient
     )

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from zoo_kernels import wide_products
+from zoo_kernels import cpu_loops, wide_products
 
 OURS, LIMIT = "ours", "limit"
 SECONDS = 1.0  # of timed calls for each runner, if that allows the least rounds
@@ -62,6 +62,11 @@ def compiled(function: Callable[..., Any], device: torch.device) -> Callable[...
     """As a careful user would: one static graph, with CUDA graphs on a GPU."""
     mode = "reduce-overhead" if device.type == "cuda" else None
     return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
+
+
+def on_kernels(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """On a CPU, `cpu_loops` reaches the same kernels as compiling does, with a shorter call."""
+    return cpu_loops()(function) if device.type == "cpu" else compiled(function, device)
 
 
 def with_gradients(function: Callable[..., Any], *inputs: torch.Tensor) -> Callable[[], tuple[torch.Tensor, ...]]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from zoo_kernels import memory_hops, memory_read
 from zoo_kernels.memory import reference
 
-from .harness import Case, Work, compiled, with_gradients
+from .harness import Case, Work, compiled, on_kernels, with_gradients
 
 # Hops, batch on a GPU, batch on a CPU, slots, width. The first two are the shapes tuned to.
 HOPS = [(3, 32, 32, 50, 20), (3, 4096, 256, 320, 64), (2, 1, 1, 777, 100), (5, 321, 321, 53, 27)]
@@ -58,7 +58,7 @@ def _hops(hops: int, batch: int, slots: int, width: int, device: torch.device) -
         "compiled PyTorch": compiled(partial(chain, fusable), device),
     }
     return Work(
-        with_gradients(compiled(lambda query, memories: memory_hops(query, memories, mask), device), query, memories),
+        with_gradients(on_kernels(lambda query, memories: memory_hops(query, memories, mask), device), query, memories),
         {name: with_gradients(function, query, memories) for name, function in forms.items()},
         least_bytes=memories.nbytes * (2 * mask.float().mean().item() + 1),  # the slots in use twice, and the gradient
     )
@@ -81,7 +81,7 @@ def _bank(batch: int, slots: int, width: int, device: torch.device) -> Work:
         "compiled PyTorch": compiled(textbook, device),
     }
     return Work(
-        with_gradients(compiled(memory_read, device), query, keys, values),
+        with_gradients(on_kernels(memory_read, device), query, keys, values),
         {name: with_gradients(function, query, keys, values) for name, function in forms.items()},
         least_bytes=6 * keys.nbytes,  # keys and values twice, and their gradients
         flops=12 * batch * slots * width,  # two products forward, four backward
