@@ -17,6 +17,7 @@ from .._threaded import threaded
 from .._windows import Ints
 
 TASKS = 64  # each has scratch planes of its own
+SLAB = 2048  # values, so that the loops over one are long
 ZERO = np.float32(0)
 
 
@@ -37,10 +38,12 @@ def _weights(weight: Tensor | None, window: Ints) -> Any:
 
 
 def _slabs(window: Ints, stride: Ints, *maps: Tensor) -> list[Tensor]:
-    """Where windows tile the outer axis, each layer of them is an image of its own, which fits in cache."""
+    """Where windows tile the outer axis, a few layers of them are an image of their own, which fits in cache."""
     images, side = maps[0].shape[:2]
     if window[0] == stride[0] and side % window[0] == 0:
-        images *= side // window[0]
+        layers = images * side // window[0]
+        together = 2 ** (SLAB * layers // maps[0].numel() // 2).bit_length()
+        images = layers // math.gcd(layers, together)
     return [x.contiguous().view(images, -1, *x.shape[2:]) for x in maps]
 
 
