@@ -5,7 +5,6 @@ Each run is `zoo train RECIPE` with the settings below. Those that docs/results/
 
 import argparse
 import time
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +12,12 @@ from typing import Any, NamedTuple
 import tables
 import zoo
 from zoo.models.swwae import fitting
-from zoo.models.swwae.model import SWWAE
 
 
 class Row(NamedTuple):
     recipe: str
     settings: dict[str, Any]
     talk: float | None = None  # its test error there
-    scored_at: int | None = None  # pixels, if not those of training
 
 
 MORE_LABELS = {"steps": 600, "batch_size": 48, "unlabeled_ratio": 1.5}
@@ -50,12 +47,12 @@ TABLES = {
         "MNIST, 3,000": Row("swwae-mnist", MORE_LABELS | {"labeled": 3000}, 2.50),
         "SVHN, 1,000": Row("swwae-svhn", {}, 27.83),
         "SVHN, 10,000": Row(
-            "swwae-svhn", {"labeled": 10000, "steps": 1200, "batch_size": 96, "unlabeled_ratio": 0.33}, 14.22
+            "swwae-svhn", WIDER | {"labeled": 10000, "steps": 5000, "batch_size": 64, "unlabeled_ratio": 1}, 14.22
         ),
         "SVHN, all": Row(
-            "swwae-svhn", WIDER | {"labeled": None, "steps": 6500, "batch_size": 128, "unlabeled_ratio": 0}, 4.94
+            "swwae-svhn", WIDER | {"labeled": None, "steps": 10000, "batch_size": 128, "unlabeled_ratio": 0}, 4.94
         ),
-        "STL-10, 1,000": Row("swwae-stl10-fold", {}, 25.20, scored_at=88),
+        "STL-10, 1,000": Row("swwae-stl10-fold", {}, 25.20),
     },
     "ablations": {
         "SWWAE": Row("swwae-mnist", PAPER, 11.65),
@@ -87,7 +84,7 @@ def main() -> None:
     options = parser.parse_args()
     fitting.load_images = cache(fitting.load_images)  # decoding MNIST takes as long as an ablation's training
     for draw in range(options.draws):
-        for name, (recipe, settings, talk, scored_at) in TABLES[options.table].items():
+        for name, (recipe, settings, talk) in TABLES[options.table].items():
             key = {"table": options.table, "row": name, "draw": str(draw)}
             if options.match not in name or any(
                 key.items() <= row.items() for row in tables.rows_of(tables.FEW_LABELS)
@@ -95,15 +92,8 @@ def main() -> None:
                 continue
             drawn = {"seed": draw} | ({"fold": draw} if recipe.endswith("-fold") else {})
             output, start = options.output and options.output / " ".join(key.values()), time.process_time()
-            error = 100 - accuracy(zoo.train(recipe, output=output, **settings, **drawn), scored_at)
+            error = 100 - zoo.train(recipe, output=output, **settings, **drawn).measurement.results["accuracy"]
             record(key | {"error": f"{error:.2f}", "talk": talk, "seconds": round(time.process_time() - start)})
-
-
-def accuracy(model: SWWAE, size: int | None) -> float:
-    if size is None:
-        return model.measurement.results["accuracy"]
-    model.config = replace(model.config, image_size=size)
-    return zoo.evaluate(model)["accuracy"]
 
 
 def record(run: dict[str, Any]) -> None:

@@ -51,7 +51,7 @@ STL10 = Recipe(
 STL10_FOLD = replace(
     STL10.with_settings(
         {"fold": 0, "unlabeled_ratio": 2, "batch_size": 32, "steps": 7000, "confidence": 0.9, "label_smoothing": 0.0}
-        | {"image_size": 64, "early_sizes": [[0.5, 48]], "reconstruction_weight": 1.0, "compile": False}
+        | {"image_size": 88, "early_sizes": [[0.5, 48], [1, 64]], "reconstruction_weight": 1.0, "compile": False}
     ),
     name="swwae-stl10-fold",
     published=Published(
