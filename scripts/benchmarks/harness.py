@@ -19,7 +19,7 @@ from zoo_kernels import cpu_loops, wide_products
 
 OURS, LIMIT = "ours", "limit"
 SECONDS = 1.0  # of timed calls for each runner, if that allows the least rounds
-LEAST_ROUNDS, MOST_ROUNDS = 3, 25
+LEAST_ROUNDS, MOST_ROUNDS = 3, 100
 SHORTEST_SAMPLE = 0.01  # seconds; a quicker call is repeated within a sample
 LIBRARIES = ("torch", "triton", "numba", "numpy", "scikit-learn", "spams-bin", "gensim")
 
@@ -47,6 +47,7 @@ class Work:
     dtype: torch.dtype = torch.float32  # of the FLOPs
     scales: dict[str, float] = field(default_factory=dict)  # for a peer timed on 1/n of the work, n
     own_peak: Callable[[Any], float] | None = None  # for runners in another process: megabytes, from an output
+    rounds: int = LEAST_ROUNDS  # at least
     once: bool = False  # for minutes of work with nothing to warm up: the checked call is the one sample
     note: str = ""
 
@@ -112,7 +113,7 @@ def measure(case: Case, device: torch.device) -> Iterator[dict[str, Any]]:
         runners[name]()  # measuring the peaks gave the memory back, and this faults it in again
     for turn in range(0 if work.once else MOST_ROUNDS):
         for name, runner in runners.items():
-            if turn < LEAST_ROUNDS or sum(samples[name]) < SECONDS:
+            if turn < work.rounds or sum(samples[name]) < SECONDS:
                 samples[name].append(_seconds(runner, device, math.ceil(SHORTEST_SAMPLE / first[name])))
 
     def row(runner: str, seconds: list[float]) -> dict[str, Any]:

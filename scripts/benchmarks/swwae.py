@@ -127,6 +127,6 @@ def training_step(device: torch.device, batch: int, size: int) -> Work:
     accelerator = Accelerator(cpu=not on_gpu, mixed_precision="bf16" if on_gpu else "no", device_placement=False)
     trainer = Trainer(model, build_optimizers(model, training), training, accelerator)
     views = {"pixels": pixels.contiguous(memory_format=torch.channels_last), "labels": labels}
-    return Work(
-        lambda: sum(trainer.step(views).values()), peers, partial(assert_agree, tolerance=0.02 if on_gpu else 1e-4)
-    )
+    check = partial(assert_agree, tolerance=0.02 if on_gpu else 1e-4)
+    # The heap grows through the first steps, which a run of thousands does not feel.
+    return Work(lambda: sum(trainer.step(views).values()), peers, check, rounds=15)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+CACHED_VALUES, LEAST_ROWS = 2**18, 64  # of a mixture's differences at a time, so that they stay in a CPU's cache
+
 
 class Fixed(nn.Module):
     """An energy that is fitted in one call, with no gradient steps."""
@@ -72,7 +74,9 @@ class GaussianMixture(Fixed):
         self._keep(pi=fitted.weights_, mu=fitted.means_, L=fitted.precisions_cholesky_)
 
     def forward(self, y: Tensor) -> Tensor:
-        distances = ((y - self.mu[:, None]) @ self.L).square().sum(2).T
+        cached = y.is_cpu and not torch.compiler.is_compiling()
+        parts = y.split(max(LEAST_ROWS, CACHED_VALUES // self.mu.numel())) if cached else [y]
+        distances = torch.cat([((part - self.mu[:, None]) @ self.L).square().sum(2).T for part in parts])
         log_scales = self.L.diagonal(dim1=1, dim2=2).log().sum(1) - y.shape[1] / 2 * math.log(2 * math.pi)
         return -(self.pi.log() + log_scales - distances / 2).logsumexp(1)
 
