@@ -202,7 +202,7 @@ def test_a_compiled_run_resumes_exactly(colours, tmp_path, monkeypatch):
 def test_orthogonalise_keeps_the_singular_vectors_and_evens_their_values(shape):
     matrix = torch.randn(shape)
     u, _, vh = torch.linalg.svd(matrix, full_matrices=False)
-    inner = u.T @ orthogonalise(matrix) @ vh.T
+    inner = u.T @ orthogonalise([matrix, 1e3 * torch.randn(3, *shape[::-1])])[0] @ vh.T
     assert_close(inner, inner.diag().diag(), atol=1e-4, rtol=0)
     assert 0.6 < inner.diag().min() < inner.diag().max() < 1.3
-    assert not orthogonalise(torch.zeros(shape)).any()
+    assert not orthogonalise([torch.zeros(shape)])[0].any()

@@ -21,6 +21,11 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return torch.device(name)
 
 
+def sent(x: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """`x.to(device)`, without waiting for a GPU to finish its earlier work."""
+    return x.pin_memory().to(device, non_blocking=True) if device.type == "cuda" and x.is_cpu else x.to(device)
+
+
 @cache
 def compile_backend(device: torch.device) -> str:
     """Inductor needs a compiler and Python's headers, and trying is the one sure test for them.

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from zoo.core.devices import sent
 from zoo.core.settings import check_range
 
 
@@ -33,7 +34,7 @@ class Augmentation:
         weak = len(pixels) - round(strong_share * len(pixels))
         matrices = self._crops(len(pixels))
         matrices[weak:, :, :2] = _warps(len(pixels) - weak, self.tilt) @ matrices[weak:, :, :2]
-        views = _resample(pixels, matrices.to(pixels.device), size)
+        views = _resample(pixels, sent(matrices, pixels.device), size)
         if weak < len(views):
             changes = _LIGHT_CHANGES + _HUE_CHANGES * self.recolour
             views[weak:] = _cut_out(_recolour(_recolour(views[weak:], changes), changes), self.cutout)
@@ -116,14 +117,26 @@ _HUE_CHANGES: list[Change] = [
 def _recolour(x: Tensor, changes: list[Change]) -> Tensor:
     """One random change for each image, in place. The draws stay on the CPU, so a GPU never waits."""
     choices, amounts = torch.randint(len(changes), (len(x),)), _uniform(-1, 1, len(x), 1, 1, 1)
-    for choice in choices.unique().tolist():
-        rows = (choices == choice).nonzero()[:, 0]
-        there, amount = rows.to(x.device, non_blocking=True), amounts[rows].to(x.device, non_blocking=True)
-        x[there] = changes[choice](x[there], amount).clamp(0, 1)
+    rows, counts = sent(choices.argsort(stable=True), x.device), choices.bincount(minlength=len(changes)).tolist()
+    parts = zip(changes, x[rows].split(counts), sent(amounts, x.device)[rows].split(counts), strict=True)
+    x[rows] = torch.cat([change(some, amount) for change, some, amount in parts if len(some)]).clamp_(0, 1)
     return x
 
 
 def _cut_out(x: Tensor, largest: float) -> Tensor:
-    centres, sides = torch.rand(2, len(x), 1).to(x.device), _uniform(0, largest, len(x), 1).to(x.device)
-    rows, columns = (torch.linspace(0, 1, x.shape[-1], device=x.device) - centres).abs() < sides / 2
-    return x.masked_fill_(rows[:, None, :, None] & columns[:, None, None, :], 0.5)
+    return x.masked_fill_(_squares(x, torch.rand(2, len(x), 1), _uniform(0, largest, len(x), 1)), 0.5)
+
+
+def _squares(x: Tensor, centres: Tensor, sides: Tensor) -> Tensor:
+    """A mask (N, 1, H, W) for square images."""
+    rows, columns = sent((torch.linspace(0, 1, x.shape[-1]) - centres).abs() < sides / 2, x.device)
+    return rows[:, None, :, None] & columns[:, None, None, :]
+
+
+def mixed(pixels: Tensor, labels: Tensor, classes: int, share: float) -> tuple[Tensor, Tensor]:
+    """CutMix (Yun et al. 2019): a `share` of the images take a square of another, and as much of its class."""
+    sides = torch.rand(len(pixels), 1).sqrt() * (torch.rand(len(pixels), 1) < share)
+    squares = _squares(pixels, torch.rand(2, len(pixels), 1), sides)
+    targets = (labels[:, None] == torch.arange(classes, device=labels.device)).to(pixels.dtype)
+    targets = targets.lerp(targets.roll(1, 0), squares.mean((2, 3), dtype=pixels.dtype))
+    return torch.where(squares, pixels.roll(1, 0), pixels).contiguous(memory_format=torch.channels_last), targets

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.core.devices import sent
 from zoo.core.errors import ZooError
 
 NO_LABEL = -1
@@ -85,8 +86,9 @@ class Images:
     def reader(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         """From places to their pictures on `device`. A GPU keeps them all, if they are few enough."""
         if device.type == "cpu" or not 0 < len(self) * np.prod(self.store.shape) <= MOST_BYTES_ON_A_GPU:
-            return lambda places: self[places].read().to(device)
-        return torch.cat([batch.read().to(device) for batch in self.split(1024)]).__getitem__
+            return lambda places: sent(self[places].read(), device)
+        pictures = torch.cat([batch.read().to(device) for batch in self.split(1024)])
+        return lambda places: pictures[sent(places, device)]
 
     def named(self, names: Sequence[str]) -> "Images":
         """The same images, with their labels numbered as in `names`."""

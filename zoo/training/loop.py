@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from copy import deepcopy
 from typing import Any, TypeVar, cast
 
 import torch
@@ -66,7 +65,7 @@ def fit(
             best = state["best"]
             log.info("resuming at step %d of %d", trainer.steps_done, training.steps)
         report = _reporter(run, accelerator, stage, stack)
-        last_good, saved_at = deepcopy(trainer.average.state_dict()), time.monotonic()
+        last_good, saved_at = _weights(trainer.average), time.monotonic()
         finite = torch.tensor(True, device=device)
 
         bar = stack.enter_context(
@@ -85,7 +84,7 @@ def fit(
             if accelerator.reduce((~(finite & trainer.is_finite())).float(), "sum"):
                 model.load_state_dict(last_good)
                 raise _diverged(model, run, done, accelerator.is_main_process)
-            last_good = deepcopy(trainer.average.state_dict())
+            last_good = _weights(trainer.average)
             losses = {name: term.item() for name, term in terms.items()}
             bar.set_postfix(losses, refresh=False)
             report({f"loss/{name}": value for name, value in losses.items()}, done)
@@ -103,6 +102,10 @@ def fit(
         for tensor in model.state_dict().values() if accelerator.num_processes > 1 else ():
             torch.distributed.broadcast(tensor, src=0)
     return model.eval()
+
+
+def _weights(model: Model) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
 
 def _reporter(

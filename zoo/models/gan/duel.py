@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
+from zoo.core.devices import sent
 from zoo.core.errors import ZooError
 from zoo.core.model import Model
 from zoo.core.settings import check_range
@@ -41,6 +42,7 @@ class DuelTraining(Training):
 
 
 class Duel(Model):
+    replayable = True
     config: LAPGANConfig
 
     def __init__(self, config: LAPGANConfig, level: int, generator: nn.Module) -> None:
@@ -93,9 +95,9 @@ def level_batches(
         x = 2 * to_pixels(read(rows)) - 1
         if flip:
             x = torch.where(torch.rand(len(x), 1, 1, 1, device=device) < 0.5, x.flip(3), x)
-        classes = F.one_hot(images.labels[rows].clamp(min=0), config.classes).to(x)
+        classes = sent(F.one_hot(images.labels[rows].clamp(min=0), config.classes).to(x.dtype), device)
         levels = gaussian_pyramid(x, config.sizes[max(level - 1, 0) : -1])
-        given = {"classes": classes, "progress": x.new_tensor(step.progress)}
+        given = {"classes": classes, "progress": x.new_full((), step.progress)}
         if not level:
             return given | {"real": levels[0], "z": torch.randn(len(x), config.noise, device=device)}
         low = up(levels[0], size)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from zoo.core.devices import sent
 from zoo.core.settings import check_range
 from zoo.data.images import to_pixels
 
@@ -53,4 +54,4 @@ class Views(Jitter):
 
 def _spread(pixels: Tensor, *shape: int) -> Tensor:
     """For each picture, numbers from -1 to 1 that are most often small."""
-    return (torch.rand(len(pixels), *shape) - torch.rand(len(pixels), *shape)).to(pixels.device)
+    return sent(torch.rand(len(pixels), *shape) - torch.rand(len(pixels), *shape), pixels.device)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
+from zoo.core.devices import sent
 from zoo.core.errors import ZooError
 from zoo.core.record import Published
 from zoo.core.settings import check_range
@@ -61,7 +62,7 @@ def fit_denoiser(recipe: Recipe, data: Source, run: Run) -> Fitted:
 
     def batches(step: Step) -> dict[str, Tensor]:
         batch = feed.batch(splits.train, math.ceil(training.batch_size / step.processes), step)
-        return {name: tensor.to(run.device) for name, tensor in batch.items()}
+        return {name: sent(tensor, run.device) for name, tensor in batch.items()}
 
     def validate(averaged: ConvLISTA) -> dict[str, float]:
         return {"psnr": averaged.psnr(splits.validation, feed.median_sigma)}
