@@ -46,15 +46,16 @@ def _work(shape: tuple[int, ...], window: Triple, stride: Triple, form: str, dev
         best = partial(_blocks, window=window) if window == stride else textbook
         forms = {"eager textbook": textbook, "lp_pool": lambda x: F.lp_pool3d(x[:, None], 2, window, stride).squeeze(1)}
     forms["reference"] = lambda x: reference.pool(x, weight, window, stride, wrap, 0.0)
-    forms["compiled PyTorch"] = compiled(best, device)
+    forms["compiled PyTorch"] = compiled(best)
 
     def ours(x: Tensor) -> Tensor:
         return group_l2_pool(x, window, stride, weight=weight, wrap=wrap)
 
     return Work(
-        with_gradients(on_kernels(ours, device), x),
+        with_gradients(on_kernels(ours), x),
         {name: with_gradients(function, x) for name, function in forms.items()},
         least_bytes=3 * x.nbytes + 2 * ours(x).nbytes,  # x twice and its gradient; y and its gradient
+        replay=True,
     )
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,9 @@ import torch
 from zoo_kernels import cpu_loops, wide_products
 
 OURS, LIMIT = "ours", "limit"
-SECONDS = 1.0  # of timed calls for each runner, if that allows the least rounds
 LEAST_ROUNDS, MOST_ROUNDS = 3, 100
 SHORTEST_SAMPLE = 0.01  # seconds; a quicker call is repeated within a sample
+WARM_CALLS = 4  # on a GPU, for CUDA graphs to be recorded
 LIBRARIES = ("torch", "triton", "numba", "numpy", "scikit-learn", "spams-bin", "gensim")
 
 
@@ -49,6 +49,7 @@ class Work:
     own_peak: Callable[[Any], float] | None = None  # for runners in another process: megabytes, from an output
     rounds: int = LEAST_ROUNDS  # at least
     once: bool = False  # for minutes of work with nothing to warm up: the checked call is the one sample
+    replay: bool = False  # on a GPU, every runner is timed as a CUDA graph, which leaves out the launches
     note: str = ""
 
 
@@ -59,15 +60,14 @@ class Case:
     build: Callable[[], Work]  # allocates only when the case is run
 
 
-def compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
-    """As a careful user would: one static graph, with CUDA graphs on a GPU."""
-    mode = "reduce-overhead" if device.type == "cuda" else None
-    return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
+def compiled(function: Callable[..., Any], graphs: bool = False) -> Callable[..., Any]:
+    """As a careful user would: one static graph, and CUDA `graphs` unless the whole call is replayed."""
+    return torch.compile(function, fullgraph=True, dynamic=False, mode="reduce-overhead" if graphs else None)
 
 
-def on_kernels(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
-    """On a CPU, `cpu_loops` reaches the same kernels as compiling does, with a shorter call."""
-    return cpu_loops()(function) if device.type == "cpu" else compiled(function, device)
+def on_kernels(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`cpu_loops` reaches the same kernels as compiling does, with a shorter call. A GPU needs neither."""
+    return cpu_loops()(function)
 
 
 def with_gradients(function: Callable[..., Any], *inputs: torch.Tensor) -> Callable[[], tuple[torch.Tensor, ...]]:
@@ -79,42 +79,63 @@ def with_gradients(function: Callable[..., Any], *inputs: torch.Tensor) -> Calla
         outputs = function(*leaves)
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
         if not upstream:  # the same values for every runner, in the layout of its own output
-            generator = torch.Generator().manual_seed(0)
-            upstream.extend(torch.empty_like(y).copy_(torch.randn(y.shape, generator=generator)) for y in outputs)
+            draw = partial(
+                torch.randn, device=leaves[0].device, generator=torch.Generator(leaves[0].device).manual_seed(0)
+            )
+            upstream.extend(torch.empty_like(y).copy_(draw(y.shape)) for y in outputs)
         return *(y.detach() for y in outputs), *torch.autograd.grad(outputs, leaves, upstream)
 
     return run
 
 
-def measure(case: Case, device: torch.device) -> Iterator[dict[str, Any]]:
-    """A row of the CSV for each runner, and one for the limit."""
-    torch.compiler.reset()
+def prepared(case: Case) -> Work:
+    """The case's work, compiled and checked, unless its first calls are what is measured."""
     torch.manual_seed(0)
     work = case.build()
-    runners = {OURS: work.ours, **work.peers}
-    outputs, samples = {}, {}
-    for name, runner in runners.items():
-        start = time.perf_counter()
-        outputs[name] = _copy(runner())
-        samples[name] = [time.perf_counter() - start] if work.once else []
-    for name in work.peers:
-        try:
-            work.check(outputs[OURS], outputs[name])
-        except AssertionError as error:
-            raise AssertionError(f"{case.name}: ours and {name} disagree: {error}") from error
+    if not (work.once or work.own_peak):
+        _first_calls(work)
+    return work
 
-    peaks, first = {}, {}
-    for name, runner in runners.items():
-        peaks[name], first[name] = (
-            (work.own_peak(outputs[name]), SHORTEST_SAMPLE) if work.own_peak else _peak_megabytes(runner, device)
-        )
-    del outputs
-    for name in (name for name in runners if first[name] < SECONDS and not work.own_peak and not work.once):
-        runners[name]()  # measuring the peaks gave the memory back, and this faults it in again
+
+def _first_calls(work: Work) -> tuple[dict[str, float], dict[str, float]]:
+    """Check each peer against ours. Returns the calls' seconds, and their own peaks if they have any."""
+    seconds, peaks = {}, {}
+    for name, runner in {OURS: work.ours, **work.peers}.items():
+        start = time.perf_counter()
+        output = _copy(runner())
+        seconds[name] = time.perf_counter() - start
+        if work.own_peak:
+            peaks[name] = work.own_peak(output)
+        if name == OURS:
+            ours = output
+            continue
+        try:
+            work.check(ours, output)
+        except AssertionError as error:
+            raise AssertionError(f"ours and {name} disagree: {error}") from error
+        del output
+        torch.cuda.empty_cache()
+    return seconds, peaks
+
+
+def measure(case: Case, work: Work, device: torch.device, seconds: float) -> Iterator[dict[str, Any]]:
+    """A row of the CSV for each runner, timed for `seconds` if that allows the least rounds, and one for the limit."""
+    runners = {OURS: work.ours, **work.peers}
+    first, peaks = _first_calls(work) if work.once or work.own_peak else ({}, {})
+    samples = {name: [first[name]] if work.once else [] for name in runners}
+    for name in () if work.own_peak else runners:
+        peaks[name], first[name] = _peak_megabytes(runners[name], device)
+    for name in (name for name in runners if first[name] < 1 and not work.own_peak and not work.once):
+        if device.type == "cuda":
+            runners[name] = _replay(runners[name]) if work.replay else runners[name]
+            first[name] = min(_seconds(runners[name], device) for _ in range(WARM_CALLS if first[name] < 0.05 else 1))
+        else:
+            runners[name]()  # measuring the peaks gave the memory back, and this faults it in again
     for turn in range(0 if work.once else MOST_ROUNDS):
         for name, runner in runners.items():
-            if turn < work.rounds or sum(samples[name]) < SECONDS:
-                samples[name].append(_seconds(runner, device, math.ceil(SHORTEST_SAMPLE / first[name])))
+            calls = math.ceil(SHORTEST_SAMPLE / first[name])
+            if turn < work.rounds or calls * sum(samples[name]) < seconds:
+                samples[name].append(_seconds(runner, device, calls))
 
     def row(runner: str, seconds: list[float]) -> dict[str, Any]:
         low, median, high = np.quantile(seconds, [0.2, 0.5, 0.8])
@@ -159,6 +180,12 @@ def _copy(value: Any) -> Any:
     return value.clone() if isinstance(value, torch.Tensor) else value
 
 
+def _replay(runner: Callable[[], Any]) -> Callable[[], None]:
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        runner()
+    return graph.replay
+
+
 def _seconds(runner: Callable[[], Any], device: torch.device, calls: int = 1) -> float:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()
@@ -193,7 +220,7 @@ def _peak_megabytes(runner: Callable[[], Any], device: torch.device) -> tuple[fl
 @cache
 def _copy_rate(device: torch.device) -> float:
     """Bytes read plus bytes written a second, beyond any cache."""
-    source, target = torch.ones(2, 2**26, device=device)
+    source, target = torch.ones(2, 2**28 if device.type == "cuda" else 2**26, device=device)
     return 2 * source.nbytes / min(_seconds(lambda: target.copy_(source), device, 2) for _ in range(5))
 
 

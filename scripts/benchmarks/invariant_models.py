@@ -23,7 +23,8 @@ PEER_FILTERS = 16
 def cases(device: torch.device) -> Iterator[Case]:
     for patches in (64, 4096):
         yield Case("invariant", f"inhibited codes of {patches} patches", partial(inhibition, device, patches))
-    yield Case("invariant", "Gabor fits of 256 filters", gabors)
+    if device.type == "cpu":
+        yield Case("invariant", "Gabor fits of 256 filters", gabors)
 
 
 def inhibition(device: torch.device, patches: int) -> Work:

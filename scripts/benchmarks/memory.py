@@ -17,7 +17,7 @@ from .harness import Case, Work, compiled, on_kernels, with_gradients
 # Hops, batch on a GPU, batch on a CPU, slots, width. The first two are the shapes tuned to.
 HOPS = [(3, 32, 32, 50, 20), (3, 4096, 256, 320, 64), (2, 1, 1, 777, 100), (5, 321, 321, 53, 27)]
 # Queries, slots on a GPU, slots on a CPU, width. The first is the shape tuned to.
-BANKS = [(32, 2**20, 2**18, 128), (301, 300_007, 20_011, 48), (1, 10_000_019, 200_003, 64)]
+BANKS = [(32, 2**20, 2**18, 128), (301, 300_007, 20_011, 48), (1, 4_000_037, 200_003, 64)]
 
 
 def cases(device: torch.device) -> Iterator[Case]:
@@ -55,12 +55,13 @@ def _hops(hops: int, batch: int, slots: int, width: int, device: torch.device) -
         "eager textbook": partial(chain, textbook),
         "SDPA": partial(chain, sdpa),
         "reference": lambda query, memories: reference.hops(query, memories, mask, True)[0],
-        "compiled PyTorch": compiled(partial(chain, fusable), device),
+        "compiled PyTorch": compiled(partial(chain, fusable)),
     }
     return Work(
-        with_gradients(on_kernels(lambda query, memories: memory_hops(query, memories, mask), device), query, memories),
+        with_gradients(on_kernels(lambda query, memories: memory_hops(query, memories, mask)), query, memories),
         {name: with_gradients(function, query, memories) for name, function in forms.items()},
         least_bytes=memories.nbytes * (2 * mask.float().mean().item() + 1),  # the slots in use twice, and the gradient
+        replay=True,
     )
 
 
@@ -78,11 +79,12 @@ def _bank(batch: int, slots: int, width: int, device: torch.device) -> Work:
         "eager textbook": textbook,
         "SDPA": sdpa,
         "reference": lambda *inputs: reference.read(*inputs, None, 1.0)[0],
-        "compiled PyTorch": compiled(textbook, device),
+        "compiled PyTorch": compiled(textbook),
     }
     return Work(
-        with_gradients(on_kernels(memory_read, device), query, keys, values),
+        with_gradients(on_kernels(memory_read), query, keys, values),
         {name: with_gradients(function, query, keys, values) for name, function in forms.items()},
         least_bytes=6 * keys.nbytes,  # keys and values twice, and their gradients
         flops=12 * batch * slots * width,  # two products forward, four backward
+        replay=True,
     )

@@ -47,14 +47,15 @@ def work(device: torch.device, shape: tuple[int, ...], window: Triple, stride: T
     def switches(x: Tensor) -> Tensor:
         return F.max_unpool2d(*F.max_pool2d(x, window[1:], return_indices=True), window[1:], output_size=shape[2:])
 
-    peers = {"reference": plain, "reference, compiled": compiled(plain, device)}
+    peers = {"reference": plain, "reference, compiled": compiled(plain)}
     if beta == math.inf:
         peers["max_unpool2d"] = switches
     return Work(
-        with_gradients(compiled(ours, device), x),
+        with_gradients(compiled(ours) if x.is_cpu else ours, x),
         {name: with_gradients(peer, x) for name, peer in peers.items()},
         # A position on either side of a cell has another slope, so rounding moves a few gradients far.
         check=partial(assert_agree, tolerance=0.1 if dtype == torch.bfloat16 else 0.01),
         least_bytes=(4 if beta == math.inf else 5) * x.nbytes,  # soft pooling reads x again on the way back
-        note="Ours is compiled. Channels-last; bfloat16 on a GPU, float32 on a CPU.",
+        replay=True,
+        note="Channels-last, in " + ("float32. Ours is compiled." if x.is_cpu else "bfloat16."),
     )

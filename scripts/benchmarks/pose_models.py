@@ -29,7 +29,7 @@ def cases(device: torch.device) -> Iterator[Case]:
         for count in (1, 16, 160):
             yield Case("pose", f"`{name}`, the net on a batch of {count}", partial(forward, name, count, device))
         yield Case("pose", f"`{name}`, gradients of a batch of 16", partial(gradients, name, device))
-    for count in (1, 8, 80):
+    for count in (1, 8, 80) if device.type == "cpu" else ():
         yield Case("pose", f"inverse kinematics of {count}", partial(inverse_kinematics, count))
 
 

@@ -48,7 +48,8 @@ def cases(device: torch.device) -> Iterator[Case]:
         print("Skipping the sparse cases: set ZOO_DATA to the folder that holds bsd.")
         return
     work = cpu_inference if device.type == "cpu" else gpu_inference
-    for table, group in (("sparse_encode", CPU_CASES + GPU_CASES), ("sparse_encode untuned", UNTUNED_CASES)):
+    tuned = CPU_CASES * (device.type == "cpu") + GPU_CASES
+    for table, group in (("sparse_encode", tuned), ("sparse_encode untuned", UNTUNED_CASES)):
         for shape, alpha in group:
             yield Case(table, f"{shape}, alpha {alpha}", partial(work, device, shape, alpha))
     for steps in (10, 1000):
@@ -176,13 +177,14 @@ def plain_fista(
 def gpu_inference(device: torch.device, shape: Shape, alpha: float) -> Work:
     x, atoms = patches(*shape[:2], "test").to(device), dictionary(*shape[1:]).to(device)
     step = 1 / torch.linalg.matrix_norm(atoms, 2).item() ** 2
-    graph, retiring = compiled(fista_round, device), torch.compile(fista_round, dynamic=True)
+    graph, retiring = compiled(fista_round, graphs=True), torch.compile(fista_round, dynamic=True)
     ways = {
         "eager": (fista_round, torch.float16, True),
         "CUDA graphs": (graph, torch.float16, False),
-        "CUDA graphs, float32": (graph, torch.float32, False),
         "compiled, retiring": (retiring, torch.float16, True),
     }
+    if atoms.numel() <= 2**14:  # where the casts may cost more than they save
+        ways["CUDA graphs, float32"] = (graph, torch.float32, False)
     solvers = {name: partial(plain_fista, way[0], x, atoms, alpha, step, *way[1:]) for name, way in ways.items()}
     return Work(
         lambda: sparse_encode(x, atoms, alpha),

@@ -122,7 +122,7 @@ def training_step(device: torch.device, batch: int, size: int) -> Work:
 
     peers = {"eager": peer(torch.contiguous_format), "eager, channels-last": peer(torch.channels_last)}
     if (batch, size) == (128, 64):  # minutes to compile, so at one size only
-        peers["compiled, channels-last"] = peer(torch.channels_last, partial(compiled, device=device))
+        peers["compiled, channels-last"] = peer(torch.channels_last, partial(compiled, graphs=on_gpu))
     model.to(memory_format=torch.channels_last)
     accelerator = Accelerator(cpu=not on_gpu, mixed_precision="bf16" if on_gpu else "no", device_placement=False)
     trainer = Trainer(model, build_optimizers(model, training), training, accelerator)
