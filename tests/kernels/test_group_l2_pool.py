@@ -209,7 +209,7 @@ def launch(cases):
 
 def test_kernels_compile_for_gpus_once_for_many_batch_sizes():
     cases = [((n, 1, 32, 32), (1, 6, 6), (1, 2, 2), "float32", False, True) for n in range(100, 133)]
-    assert len(check_compiles(launch, cases)) == 2 * 2
+    assert len(check_compiles(launch, cases)) == 3 * 2
 
 
 @pytest.mark.slow

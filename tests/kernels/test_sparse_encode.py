@@ -469,3 +469,13 @@ def test_shrink_has_finite_gradients_at_zero():
 def test_errors_name_what_came(changes, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sparse_encode(**{"x": torch.ones(2, 3), "dictionary": torch.ones(4, 3)} | changes)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (7, 1), (256, 64), (40, 300)])
+@pytest.mark.parametrize("shift", [0, 10])  # a shift makes the atoms nearly parallel
+def test_the_quick_step_size_is_safe_and_nearly_the_largest(shape, shift):
+    pytest.importorskip("triton")
+    from zoo_kernels.sparse_encode.gpu import _lipschitz_bound
+
+    atoms = normalize(torch.randn(shape) + shift)
+    assert 1 - 1e-5 <= _lipschitz_bound(atoms) / torch.linalg.matrix_norm(atoms.double(), 2) ** 2 < 1.1

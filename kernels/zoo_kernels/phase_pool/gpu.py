@@ -9,6 +9,7 @@ import torch
 import triton
 from torch import Tensor
 
+from .._tiles import needs_int64
 from .._windows import Ints, is_channels_last
 from . import kernels
 from .reference import rounding
@@ -16,6 +17,7 @@ from .reference import rounding
 TILE_ELEMENTS = 1024  # eight a thread: one 16-byte load of half-precision values
 LONGEST_RUN = 64
 MOST_CELLS = 16
+MOST_UNROLLED = 4
 
 
 def pool(x: Tensor, what: Tensor, where: Tensor, window: Ints, stride: Ints, beta: float) -> None:
@@ -84,6 +86,7 @@ def _launch(kernel: Any, tensors: Sequence[Tensor], pooled: Tensor, window: Ints
     cells = min(triton.next_power_of_2(window[2]), MOST_CELLS)
     run = min(triton.next_power_of_2(counts[2]), LONGEST_RUN)
     rows = TILE_ELEMENTS // (run * cells)
+    steps = window[0] * window[1] * triton.cdiv(window[2], cells)
     programs = triton.cdiv(len(pooled) * counts[0] * counts[1], rows) * triton.cdiv(counts[2], run)
     maps = [(x, x.stride(0), *_by_memory(large, x.stride()[-3:]), *x.stride()[1:-3]) for x in tensors]
     with torch.cuda.device_of(large):
@@ -93,8 +96,8 @@ def _launch(kernel: Any, tensors: Sequence[Tensor], pooled: Tensor, window: Ints
             WINDOW=window,
             STRIDE=stride,
             SLOTS=slots,
-            TILE=(rows, run, cells),
-            STEPS=window[0] * window[1] * triton.cdiv(window[2], cells),
+            TILE=(rows, run, cells, needs_int64(tensors)),
+            STEPS=(steps, steps if steps <= MOST_UNROLLED else window[1] if window[1] <= MOST_UNROLLED else 1),
             maxnreg=255 if window[2] % cells else None,  # ptxas would rather spill than pass 168 with masked cells
             **options,
         )

@@ -3,8 +3,8 @@
 
 The three pooled axes arrive in the order of memory, as (a, b, d) with d innermost, so one kernel
 serves both layouts. A program takes a tile of (ROWS, RUN, CELLS): runs of windows that are
-neighbours along d, and their cells along d. It loops over the windows' other cells. Sums are in
-float32 and offsets in int64.
+neighbours along d, and their cells along d. It loops over the windows' other cells: `STEPS` is how
+many steps that takes, and how many are unrolled. Sums are in float32.
 """
 
 import triton
@@ -68,12 +68,12 @@ def _softmax(x, beta, index, live, WINDOW: tl.constexpr, STRIDE: tl.constexpr, T
     """Each window's peak and partition sum, its mean value less the peak, and its mean position."""
     zeros = tl.full((TILE[0], TILE[1], TILE[2]), 0.0, tl.float32)
     peaks = zeros - float("inf")
-    for step in range(STEPS):
+    for step in tl.range(STEPS[0], loop_unroll_factor=STEPS[1]):
         pointers, inside, _place = _cells(step, x, index, live, WINDOW, STRIDE, TILE)
         peaks = tl.maximum(peaks, tl.load(pointers, inside, -float("inf")).to(tl.float32))
     peak = tl.where(live, tl.max(peaks, 2, keep_dims=True), 0.0)
     total, mean, along_a, along_b, along_d = zeros, zeros, zeros, zeros, zeros
-    for step in range(STEPS):  # reads from the cache
+    for step in tl.range(STEPS[0], loop_unroll_factor=STEPS[1]):  # reads from the cache
         pointers, inside, place = _cells(step, x, index, live, WINDOW, STRIDE, TILE)
         value = tl.where(inside, tl.load(pointers, inside, 0.0).to(tl.float32) - peak, 0.0)
         weight = tl.where(inside, tl.exp(beta * value), 0.0)
@@ -113,7 +113,7 @@ def soft_pool_backward(
         _load_axis(where_grad, index, live, SLOTS[1]),
         _load_axis(where_grad, index, live, SLOTS[2]),
     )
-    for step in range(STEPS):
+    for step in tl.range(STEPS[0], loop_unroll_factor=STEPS[1]):
         pointers, inside, place = _cells(step, x, index, live, WINDOW, STRIDE, TILE)
         value = tl.where(inside, tl.load(pointers, inside, 0.0).to(tl.float32) - peak, 0.0)
         pull = g * (value - mean)
@@ -133,7 +133,7 @@ def hard_pool(
     index, live = tile_windows(counts, TILE)
     best = tl.full((TILE[0], TILE[1], TILE[2]), -float("inf"), tl.float32)
     first = tl.full((TILE[0], TILE[1], TILE[2]), NO_CELL, tl.int32)
-    for step in range(STEPS):
+    for step in tl.range(STEPS[0], loop_unroll_factor=STEPS[1]):
         pointers, inside, place = _cells(step, x, index, live, WINDOW, STRIDE, TILE)
         value = tl.load(pointers, inside, 0.0).to(tl.float32)
         number = place[0] * ORDER[0] + place[1] * ORDER[1] + place[2] * ORDER[2]
@@ -185,7 +185,7 @@ def unpool(
     index, live = tile_windows(counts, TILE)
     amount = _load(what, index, live)
     splits = _splits(where, index, live, SLOTS, WINDOW, ROUNDING)
-    for step in range(STEPS):
+    for step in tl.range(STEPS[0], loop_unroll_factor=STEPS[1]):
         pointers, inside, place = _cells(step, y, index, live, WINDOW, STRIDE, TILE)
         value = tl.broadcast_to(amount, (TILE[0], TILE[1], TILE[2]))
         for axis in tl.static_range(3):
@@ -203,7 +203,7 @@ def unpool_backward(
     splits = _splits(where, index, live, SLOTS, WINDOW, ROUNDING)
     zeros = tl.full((TILE[0], TILE[1], TILE[2]), 0.0, tl.float32)
     total, along_a, along_b, along_d = zeros, zeros, zeros, zeros
-    for step in range(STEPS):
+    for step in tl.range(STEPS[0], loop_unroll_factor=STEPS[1]):
         pointers, inside, place = _cells(step, y_grad, index, live, WINDOW, STRIDE, TILE)
         g = tl.load(pointers, inside, 0.0).to(tl.float32)
         u, du = _share(splits[0], place[0])

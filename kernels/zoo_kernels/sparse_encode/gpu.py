@@ -25,6 +25,13 @@ def _padded_atoms(problem: Problem) -> int:
     return len(problem.penalty) * triton.next_power_of_2(problem.groups)
 
 
+def _lipschitz_bound(atoms: Tensor) -> Tensor:
+    """From the norm of a power of the Gram matrix: a few percent high, and much sooner than an eigensolver."""
+    gram = atoms.T @ atoms if atoms.shape[1] < len(atoms) else atoms @ atoms.T
+    power = gram.double() / (scale := gram.norm().clamp_min(1))
+    return (scale * torch.linalg.matrix_power(power, 32).norm() ** (1 / 32)).clamp_min(1)
+
+
 def _tiling(a: Tensor, signals: int, rows: int) -> tuple[tuple[int], dict[str, int]]:
     """The grid and the launch options for the product of `a` with that many signals."""
     half = a.dtype == torch.float16
@@ -43,7 +50,7 @@ class Padded(Iterative):
         self.columns = pad(self.spread(problem.atoms.T), (0, 0, 0, n - problem.atoms.shape[1])).contiguous()
         self.atoms = self.columns.T.contiguous()
         self.penalty = pad(problem.penalty.repeat_interleave(self.group), (0, m - _padded_atoms(problem)), value=1)
-        self.step = 1 / reference.lipschitz(problem.atoms).item()
+        self.step = 1 / (_lipschitz_bound if problem.tol > 0 else reference.lipschitz)(problem.atoms).item()
         self.accelerate = int(problem.method == "fista")
         # With no gap to certify the answer, the steps keep the input's precision.
         self.half_steps = problem.tol > 0 or problem.half_input
