@@ -2,7 +2,7 @@
 
 Rows are too short to vectorise well. So each image's squares are dealt into planes, one for each
 remainder of the position by the stride. There, one cell of all the windows is one long contiguous
-run, whatever the stride and the wrapping.
+run, whatever the stride and the wrapping. Small windows that tile the image are summed where they lie.
 """
 
 import math
@@ -18,11 +18,14 @@ from .._windows import Ints
 
 TASKS = 64  # each has scratch planes of its own
 SLAB = 2048  # values, so that the loops over one are long
+FEW_CELLS, MOST_TILED = 9, 2**16  # of a window whose loop is unrolled, and of an image whose windows are listed
 ZERO = np.float32(0)
 
 
 def pool(x: Tensor, y: Tensor, weight: Tensor | None, window: Ints, stride: Ints, wrap: bool, eps: float) -> None:
     x, y = _slabs(window, stride, x, y)
+    if tiles := _tiles(x.shape[1:], window, stride):
+        return _pool_tiles(x.flatten(1), y.flatten(1), _weights(weight, window), np.float32(eps), *tiles)
     _pool(x, y, _weights(weight, window), np.float32(eps), *_planes(x.shape[1:], y.shape[1:], window, stride))
 
 
@@ -30,6 +33,8 @@ def pool_backward(
     x: Tensor, y: Tensor, y_grad: Tensor, x_grad: Tensor, weight: Tensor | None, window: Ints, stride: Ints, wrap: bool
 ) -> None:
     x, y, y_grad, x_grad = _slabs(window, stride, x, y, y_grad, x_grad)
+    if tiles := _tiles(x.shape[1:], window, stride):
+        return _pool_tiles_backward(*(m.flatten(1) for m in (x, y, y_grad, x_grad)), _weights(weight, window), *tiles)
     _pool_backward(x, y, y_grad, x_grad, _weights(weight, window), *_planes(x.shape[1:], y.shape[1:], window, stride))
 
 
@@ -45,6 +50,39 @@ def _slabs(window: Ints, stride: Ints, *maps: Tensor) -> list[Tensor]:
         together = 2 ** (SLAB * layers // maps[0].numel() // 2).bit_length()
         images = layers // math.gcd(layers, together)
     return [x.contiguous().view(images, -1, *x.shape[2:]) for x in maps]
+
+
+@lru_cache(maxsize=64)
+def _tiles(size: Ints, window: Ints, stride: Ints) -> tuple[Any, ...]:
+    """The offsets of the windows, and of the first one's cells: a tuple, so that Numba knows how many."""
+    if window != stride or any(np.mod(size, window)) or math.prod(window) > FEW_CELLS or math.prod(size) > MOST_TILED:
+        return ()
+    offsets = np.arange(math.prod(size), dtype=np.uint64).reshape(size)  # Numba tests signed ones for negative values
+    a, b, d = window
+    return offsets[::a, ::b, ::d].flatten(), tuple(offsets[:a, :b, :d].flat)
+
+
+@threaded
+def _pool_tiles(x: Any, y: Any, weights: Any, eps: Any, corners: Any, cells: Any) -> None:
+    for n in numba.prange(len(x)):
+        values, norms = x[n], y[n]
+        for i in range(len(corners)):
+            energy = eps
+            for k in range(len(cells)):
+                energy += weights[k] * values[corners[i] + cells[k]] ** 2
+            norms[i] = energy
+        for i in range(len(norms)):
+            norms[i] = np.sqrt(norms[i])
+
+
+@threaded
+def _pool_tiles_backward(x: Any, y: Any, y_grad: Any, x_grad: Any, weights: Any, corners: Any, cells: Any) -> None:
+    for n in numba.prange(len(x)):
+        values, pulls = x[n], x_grad[n]
+        for i in range(len(corners)):
+            ratio = ZERO if y[n, i] == ZERO else y_grad[n, i] / y[n, i]
+            for k in range(len(cells)):
+                pulls[corners[i] + cells[k]] = weights[k] * ratio * values[corners[i] + cells[k]]
 
 
 @lru_cache(maxsize=64)
