@@ -96,6 +96,13 @@ def test_unpool_kernels_equal_the_reference(triton_device, case):
         assert_near(ours, theirs, dtype)
 
 
+def test_a_where_on_the_edge_of_its_window_has_the_slope_from_inside(device):
+    where = torch.tensor([-1.5, -1, 1, 1.5], device=device).view(4, 1, 1, 1, 1).requires_grad_()
+    y = phase_unpool(torch.ones(4, 1, 1, 1, device=device), where, (1, 3))
+    (y * torch.tensor([0.0, 2, 7], device=device)).sum().backward()
+    assert where.grad.flatten().tolist() == [0, 2, 5, 0]
+
+
 @pytest.mark.parametrize("beta", [1.0, INF])
 @pytest.mark.parametrize(("shape", "window"), [((1, 1, 2, 41), (1, 2, 20)), ((2, 3, 9, 140), (1, 2, 2))])
 def test_windows_and_maps_wider_than_a_tile(triton_device, shape, window, beta):

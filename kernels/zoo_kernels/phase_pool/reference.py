@@ -83,7 +83,8 @@ def _coordinate(place: Tensor, side: int) -> Tensor:
 def _interpolation_weights(coordinate: Tensor, cells: Tensor) -> Tensor:
     """The share that each of `cells` gets: all to a cell that is hit, else split between two neighbours."""
     half = (len(cells) - 1) / 2
-    position = (coordinate.to(cells.dtype).clamp(-1, 1) + 1) * half
+    clamped = torch.where(coordinate.abs() > 1, coordinate.sign(), coordinate)  # `clamp` has no slope at its ends
+    position = (clamped.to(cells.dtype) + 1) * half
     miss = (position.round() - position).detach()
     position = position + torch.where(miss.abs() <= rounding(coordinate.dtype) * half, miss, 0)
     below = position.detach().floor().clamp(max=len(cells) - 2)
