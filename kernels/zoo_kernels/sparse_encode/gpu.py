@@ -26,10 +26,10 @@ def _padded_atoms(problem: Problem) -> int:
 
 
 def _lipschitz_bound(atoms: Tensor) -> Tensor:
-    """From the norm of a power of the Gram matrix: a few percent high, and much sooner than an eigensolver."""
-    gram = atoms.T @ atoms if atoms.shape[1] < len(atoms) else atoms @ atoms.T
-    power = gram.double() / (scale := gram.norm().clamp_min(1))
-    return (scale * torch.linalg.matrix_power(power, 32).norm() ** (1 / 32)).clamp_min(1)
+    """Much sooner than an eigensolver. A power's norm is a few percent high; Gershgorin's is exact if orthogonal."""
+    gram = (atoms.T @ atoms if atoms.shape[1] < len(atoms) else atoms @ atoms.T).double()
+    gershgorin = gram.abs().sum(1).amax().clamp_min(1)
+    return (gershgorin * (gram / gershgorin).matrix_power(32).norm().clamp_max(1) ** (1 / 32)).clamp_min(1)
 
 
 def _tiling(a: Tensor, signals: int, rows: int) -> tuple[tuple[int], dict[str, int]]:
