@@ -1,6 +1,6 @@
 """Set up `.venv` if need be, then run `demo`, `test [PYTEST OPTIONS]`, or nothing more for `setup`.
 
-Needs only Python 3.11 or later.
+Needs only Python 3.15 or later.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts" if os.name == "nt" else "bin") / "python"
-TESTED_TORCH = "torch==2.13.0"
+TESTED_TORCH = "torch==2.16.0"
 PHOTO = "zoo/data/samples/cat.jpg"
 
 
@@ -33,7 +33,7 @@ def set_up() -> None:
 
 
 def main(command: str = "", *options: str) -> None:
-    if command not in ("demo", "test", "setup") or sys.version_info < (3, 11):
+    if command not in ("demo", "test", "setup") or sys.version_info < (3, 15):
         sys.exit(__doc__)
     set_up()
     if command == "demo":

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn import Parameter
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-class Operator(Generic[T]):
+class Operator[T]:
     """A custom op's first call imports the compiler, which takes over a second, and each later one pays up to
     0.2 ms for its dispatch. So where nothing traces or transforms a call, it goes straight to the function.
     """
@@ -24,7 +21,7 @@ class Operator(Generic[T]):
         self.recorded: Callable[..., T] = self.op
 
     @staticmethod
-    def named(name: str) -> Callable[[Callable[..., R]], "Operator[R]"]:
+    def named[R](name: str) -> Callable[[Callable[..., R]], "Operator[R]"]:
         return partial(Operator, name)
 
     def register_fake(self, shapes: Callable[..., Any]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,8 +19,6 @@ from zoo.models.temporal.networks import Block
 from zoo_kernels import cpu_loops
 
 from .harness import Work, assert_agree
-
-M = TypeVar("M", bound=nn.Module)
 
 
 def _activation(self: Activation, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
@@ -63,7 +61,7 @@ FORWARDS = {
 }
 
 
-def plain(model: M) -> M:
+def plain[M: nn.Module](model: M) -> M:
     copy = deepcopy(model)
     for module in copy.modules():
         if type(module) in FORWARDS:
@@ -75,7 +73,7 @@ def plain(model: M) -> M:
     return copy
 
 
-def beside(model: M, peer: Any, run: Callable[[Any], Any], loops: bool, note: str = "") -> Work:
+def beside[M: nn.Module](model: M, peer: Any, run: Callable[[Any], Any], loops: bool, note: str = "") -> Work:
     """`run` on the model, with the CPU loops where the product would use them, and on its peer."""
 
     def ours() -> Any:

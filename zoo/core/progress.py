@@ -3,11 +3,9 @@
 import os
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
 
-T = TypeVar("T")
 QUIET_SECONDS = 1.0  # a shorter job shows no bar
 
 
@@ -15,7 +13,7 @@ def is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def track(items: Iterable[T], title: str, total: int | None, done: int = 0) -> "tqdm[T]":
+def track[T](items: Iterable[T], title: str, total: int | None, done: int = 0) -> "tqdm[T]":
     """Of several processes, the first draws. A log file gets a line a minute."""
     return tqdm(
         items,

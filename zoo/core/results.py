@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -10,7 +10,6 @@ from torch import Tensor
 from .errors import ZooError, naming
 from .progress import track
 
-T = TypeVar("T")
 Ranking = list[dict[str, Any]]
 TOP = 5
 SAMPLED = 200  # scores for each one that is asked for
@@ -35,14 +34,14 @@ def ranking(scores: Tensor | np.ndarray, labels: Sequence[str], top: int) -> Ran
     return [{"label": labels[i], "score": score} for i, score in pairs if score != -math.inf]
 
 
-def attempt(function: Callable[..., T], *arguments: Any) -> T | ZooError:
+def attempt[T](function: Callable[..., T], *arguments: Any) -> T | ZooError:
     try:
         return function(*arguments)
     except ZooError as error:
         return error
 
 
-def attempts(files: Sequence[str], predict: Callable[[str], T]) -> Iterator[tuple[str, T | ZooError]]:
+def attempts[T](files: Sequence[str], predict: Callable[[str], T]) -> Iterator[tuple[str, T | ZooError]]:
     """Each file with its result, or with an error that names it."""
     for file in track(files, "predicting", len(files)):
         result = attempt(predict, file)

@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from .errors import ZooError, unknown
-
-T = TypeVar("T")
 
 
 def names(settings: Any) -> list[str]:
     return [field.name for field in fields(settings)]
 
 
-def build(kind: type[T], values: Mapping[str, Any]) -> T:
+def build[T](kind: type[T], values: Mapping[str, Any]) -> T:
     """An instance of the dataclass `kind`. A key that it lacks is an error, never ignored."""
     for key in values:
         if key not in names(kind):
@@ -26,7 +24,7 @@ def build(kind: type[T], values: Mapping[str, Any]) -> T:
         raise ZooError(f"bad setting: {str(error).replace('$.', '')}") from None
 
 
-def changed(settings: T, changes: Mapping[str, Any]) -> T:
+def changed[T](settings: T, changes: Mapping[str, Any]) -> T:
     return build(type(settings), {**msgspec.to_builtins(settings), **changes})
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,8 +19,7 @@ from torch import Tensor
 from zoo.core.errors import ZooError
 from zoo.core.results import attempt
 
-ImageInput: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
-T = TypeVar("T")
+type ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
 
 SAMPLES = Path(__file__).with_name("samples")
 FAINTEST_INK = 0.1  # from the paper's shade; a blank page's grain is not stretched to white
@@ -55,13 +54,12 @@ def short_side(source: ImageInput, enough: int) -> int:
         return min(*_open(source, enough).size, enough)
 
 
-def read_batches(
+def read_batches[T](
     images: Iterable[ImageInput], read: Callable[[ImageInput], T], size: int
 ) -> Iterator[list[T | ZooError]]:
     """`read` of each image, `size` at a time on several threads, with the error in place of one that fails."""
-
-    rest, tried = iter(images), partial(attempt, read)
-    while batch := list(islice(rest, size)):
+    tried = partial(attempt, read)
+    for batch in batched(images, size):
         # Only files go to the threads: one PIL image, listed twice, cannot be loaded by two.
         if len(batch) > 1 and all(isinstance(image, str | os.PathLike | bytes) for image in batch):
             with ThreadPoolExecutor(torch.get_num_threads()) as readers:

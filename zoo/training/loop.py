@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from accelerate import Accelerator
@@ -27,12 +27,11 @@ from .trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-M = TypeVar("M", bound=Model)
 LOOPS_FROM_STEPS = 20  # a shorter run would spend more on loading the CPU loops than they save
 CHECK_EVERY = 10  # steps between looks at the loss, each of which waits for the device
 
 
-def fit(
+def fit[M: Model](
     model: M,
     batches: Callable[[Step], Mapping[str, Tensor]],
     training: Training,

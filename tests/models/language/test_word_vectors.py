@@ -1,10 +1,13 @@
 import json
+import struct
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from scipy.stats import spearmanr
 
 import zoo
 from zoo import ZooError
@@ -37,6 +40,16 @@ def test_gensim_reads_our_files_and_we_read_its(name, model, peer, tmp_path):
         ours = WordVectors.load_word2vec(path)
         assert ours.words == WORDS and np.array_equal(ours.vectors.detach(), peer.vectors)
         assert WordVectors.load_word2vec(path, limit=3).words == WORDS[:3]
+
+
+@pytest.mark.parametrize("end", [b"", b"\n"])  # gensim's, and the original program's
+def test_binary_files_have_the_original_programs_layout(end, model, tmp_path):
+    rows = [
+        f"{word} ".encode() + struct.pack("<4f", *row) for word, row in zip(WORDS, model.vectors.tolist(), strict=True)
+    ]
+    (tmp_path / "a.bin").write_bytes(b"20 4\n" + end.join(rows) + end)
+    WordVectors.load_word2vec(tmp_path / "a.bin").save_word2vec(tmp_path / "b.bin")
+    assert (tmp_path / "b.bin").read_bytes() == b"20 4\n" + b"\n".join(rows) + b"\n"
 
 
 @given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=1, max_size=5), st.booleans())
@@ -87,6 +100,22 @@ def test_queries_equal_gensims(model, peer):
         assert [entry["label"] for entry in ours] == [word for word, _ in theirs]
         assert [entry["score"] for entry in ours] == pytest.approx([score for _, score in theirs], abs=1e-5)
     assert model.similarity("w1", "w2") == pytest.approx(peer.similarity("w1", "w2"), abs=1e-6)
+
+
+def test_analogies_and_word_tests_equal_a_brute_force_search(model, tmp_path):
+    random, unit = np.random.default_rng(0), torch.nn.functional.normalize(model.vectors.detach().double()).numpy()
+    rows, right = np.stack([random.choice(range(5, 20), 4, replace=False) for _ in range(200)]), 0
+    for a, b, c, d in rows:
+        distances = cdist([unit[b] - unit[a] + unit[c]], unit, "cosine")[0]
+        best = next(i for i in distances.argsort() if i not in (a, b, c))
+        expected = {"label": WORDS[best], "score": pytest.approx(1 - distances[best], abs=1e-5)}
+        assert model.analogy(WORDS[a], WORDS[b], WORDS[c])[0] == expected
+        right += best == d
+    (tmp_path / "analogies").write_text("".join(" ".join(WORDS[i] for i in row) + "\n" for row in rows))
+    assert right and model.analogy_accuracy(tmp_path / "analogies")["analogy_accuracy"] == pytest.approx(right / 2)
+    (tmp_path / "pairs").write_text("".join(f"{WORDS[a]}\t{WORDS[b]}\t{c}\n" for a, b, c, _ in rows))
+    spearman = spearmanr((unit[rows[:, 0]] * unit[rows[:, 1]]).sum(1), rows[:, 2]).statistic
+    assert model.similarity_correlation(tmp_path / "pairs")["spearman"] == pytest.approx(100 * spearman, abs=0.1)
 
 
 def test_a_search_sees_changed_vectors(model):

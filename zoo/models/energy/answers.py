@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from zoo.core.errors import ZooError
 
-Y = TypeVar("Y")
 
-
-class Answers(Generic[Y]):
+class Answers[Y]:
     """`F(X, Y)` as a function of Y. Every energy is a tensor with one value for each example."""
 
     def energy(self, y: Y) -> Tensor:

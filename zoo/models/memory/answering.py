@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import batched
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
@@ -87,7 +87,7 @@ print(best["label"], best["score"], *best["evidence"], sep="\\n")"""
     def predict_arguments(
         self, arguments: Sequence[str], top: int = TOP, forget: bool = False
     ) -> Iterator[tuple[str, Any]]:
-        def rankings(questions: list[Question]) -> list[Ranking | ZooError]:
+        def rankings(questions: Sequence[Question]) -> list[Ranking | ZooError]:
             """A batch with a bad question is halved until that one stands alone."""
             readings, half = attempt(self.read_whole, questions, forget), len(questions) // 2
             if isinstance(readings, ZooError):
@@ -95,8 +95,7 @@ print(best["label"], best["score"], *best["evidence"], sep="\\n")"""
             return [_with_evidence(*pair, top) for pair in zip(questions, readings, strict=True)]
 
         check_top(top)
-        rest = questions_among(arguments)
-        while batch := list(islice(rest, BATCH)):
+        for batch in batched(questions_among(arguments), BATCH):
             yield from zip((question.sentence.text for question in batch), rankings(batch), strict=True)
 
     def read_whole(self, questions: Sequence[Question], forget: bool = False) -> list[Reading]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from operator import length_hint
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -25,7 +25,6 @@ from zoo.data.images import ImageInput, one_or_several, read_batches, read_image
 from zoo.data.store import NO_LABEL, Images
 from zoo_kernels import cpu_loops
 
-T = TypeVar("T")
 LOOPS_FROM_PIXELS = 2**23  # of all the images: on fewer, loading the CPU loops takes longer than they save
 
 
@@ -68,7 +67,7 @@ class ImageClassifier(Model):
             totals.update({name: values.cpu().double().sum().item() for name, values in scores.items()})
         return {name: total / len(images) for name, total in totals.items()}
 
-    def over(self, images: Images, function: Callable[[Tensor, Tensor], T]) -> list[T]:
+    def over[T](self, images: Images, function: Callable[[Tensor, Tensor], T]) -> list[T]:
         """`function(pixels, labels)` for each batch, in eval mode."""
         batches = track(images.split(self._batch_size), "scoring", -(-len(images) // self._batch_size))
         with self.inference(), reusing_memory(self.device), cpu_loops(self._loops_pay(len(images))):
