@@ -17,7 +17,7 @@ from .reference import rounding
 TILE_ELEMENTS = 1024  # eight a thread: one 16-byte load of half-precision values
 LONGEST_RUN = 64
 MOST_CELLS = 16
-MOST_UNROLLED = 4
+MOST_UNROLLED = 4  # steps; more of them spill registers
 
 
 def pool(x: Tensor, what: Tensor, where: Tensor, window: Ints, stride: Ints, beta: float) -> None:
@@ -97,7 +97,7 @@ def _launch(kernel: Any, tensors: Sequence[Tensor], pooled: Tensor, window: Ints
             STRIDE=stride,
             SLOTS=slots,
             TILE=(rows, run, cells, needs_int64(tensors)),
-            STEPS=(steps, steps if steps <= MOST_UNROLLED else window[1] if window[1] <= MOST_UNROLLED else 1),
+            STEPS=(steps, steps if steps <= MOST_UNROLLED else 1),
             maxnreg=255 if window[2] % cells else None,  # ptxas would rather spill than pass 168 with masked cells
             **options,
         )
