@@ -152,6 +152,9 @@ def test_real_data_gives_the_cards_results(name, real_data):
     model = zoo.from_pretrained(name)
     if getattr(model.config, "features", "") == "dinov2" and not try_to_load_from_cache(DINOV2, "model.safetensors"):
         pytest.skip(f"needs `hf download {DINOV2} config.json model.safetensors`")
-    # A generated image is rounded to 8 bits, so another CPU's last bit can turn a few of the 2,000 verdicts.
-    tolerance = 0.16 if model.architecture == "lapgan" else 0.03
-    assert zoo.evaluate(model) == pytest.approx(model.measurement.results, abs=tolerance)
+    # Another CPU's last bit can turn a few of the verdicts on 2,000 images rounded to 8 bits, or send one of the
+    # 64 chains that estimate log Z another way.
+    tolerances = {"log_likelihood": 0.3, "log_likelihood_reverse": 0.3}
+    usual = 0.16 if model.architecture == "lapgan" else 0.03
+    expected = {key: pytest.approx(x, abs=tolerances.get(key, usual)) for key, x in model.measurement.results.items()}
+    assert zoo.evaluate(model) == expected

@@ -427,7 +427,7 @@ def test_imports_are_lazy_a_second_process_does_not_compile_and_a_fork_works():
         encode(0)
         from zoo_kernels.sparse_encode.active_set import lasso
         assert lasso.stats.cache_hits and not lasso.stats.cache_misses
-        loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=encode)
+        loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=encode, multiprocessing_context="fork")
         assert (next(iter(loader)) == 0.75).all()
     """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
