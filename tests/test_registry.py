@@ -81,24 +81,6 @@ def test_inductor_equals_eager(last_step, compiled_kinds):
     assert_compiled_equals_eager(last_step, "inductor")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", RECIPES)
-def test_replayed_steps_train_as_plain_ones_do(name, tmp_path, monkeypatch):
-    recipe, replays = registry.resolve("recipe", name), []
-    if "mixed_precision" not in recipe.settings():
-        pytest.skip("this recipe does not use the training loop")
-    data = family_data("recipe", name).training_data(name, tmp_path)
-    settings = recipe.tiny | {"steps": 8, "mixed_precision": False}
-    replay = torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        replayed = zoo.train(recipe, data, **settings)
-        if not replays:
-            pytest.skip("this model is not replayable")
-        monkeypatch.setattr("zoo.training.replay.PLAIN_CALLS", 10**6)
-        assert_close(replayed.state_dict(), zoo.train(recipe, data, **settings).state_dict(), atol=2e-3, rtol=2e-3)
-
-
 def test_save_then_load_is_exact(trained, tmp_path):
     model = trained[0]
     model.save_pretrained(tmp_path)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from tiny import write_class_folders
 from zoo import ZooError
-from zoo.data.augment import Augmentation, mixed
+from zoo.data.augment import Augmentation
 from zoo.data.datasets import load_images
 from zoo.data.feed import Feed
 from zoo.data.step import Step
@@ -102,11 +102,3 @@ def test_views_are_pixels_and_leave_their_input_alone(channels):
 def test_images_are_mirrored_only_on_request(flip):
     views = Augmentation(flip=flip)(torch.linspace(0, 1, 16).expand(64, 1, 16, 16), 16, strong_share=0)
     assert (views[..., 0] > views[..., -1]).any() == flip
-
-
-@pytest.mark.parametrize("share", [0.3, 1.0])
-def test_a_mixed_image_has_as_much_of_each_class_as_of_its_pixels(share):
-    labels = torch.arange(600) % 3
-    pixels, targets = mixed(torch.eye(3)[labels, :, None, None].expand(-1, -1, 32, 32), labels, 3, share)
-    torch.testing.assert_close(targets, pixels.mean((2, 3)))
-    assert (targets.amax(1) < 1).float().mean() == pytest.approx(share, abs=0.06)

@@ -65,7 +65,6 @@ class Model(nn.Module):
     usage: ClassVar[str]  # Python that follows `model = zoo.from_pretrained(...)`
     commands: ClassVar[tuple[str, ...]] = ()  # the methods that `zoo run` may call
     memory_format: ClassVar = torch.channels_last  # of its four-dimensional weights, in training
-    replayable: ClassVar[bool] = False  # `loss` never involves the host, so a GPU can record a step as one graph
     score_format: ClassVar[str] = ".1%"  # of a ranking on the terminal
 
     def __init__(self, config: Any) -> None:

@@ -124,19 +124,6 @@ def _recolour(x: Tensor, changes: list[Change]) -> Tensor:
 
 
 def _cut_out(x: Tensor, largest: float) -> Tensor:
-    return x.masked_fill_(_squares(x, torch.rand(2, len(x), 1), _uniform(0, largest, len(x), 1)), 0.5)
-
-
-def _squares(x: Tensor, centres: Tensor, sides: Tensor) -> Tensor:
-    """A mask (N, 1, H, W) for square images."""
+    centres, sides = torch.rand(2, len(x), 1), _uniform(0, largest, len(x), 1)
     rows, columns = sent((torch.linspace(0, 1, x.shape[-1]) - centres).abs() < sides / 2, x.device)
-    return rows[:, None, :, None] & columns[:, None, None, :]
-
-
-def mixed(pixels: Tensor, labels: Tensor, classes: int, share: float) -> tuple[Tensor, Tensor]:
-    """CutMix (Yun et al. 2019): a `share` of the images take a square of another, and as much of its class."""
-    sides = torch.rand(len(pixels), 1).sqrt() * (torch.rand(len(pixels), 1) < share)
-    squares = _squares(pixels, torch.rand(2, len(pixels), 1), sides)
-    targets = (labels[:, None] == torch.arange(classes, device=labels.device)).to(pixels.dtype)
-    targets = targets.lerp(targets.roll(1, 0), squares.mean((2, 3), dtype=pixels.dtype))
-    return torch.where(squares, pixels.roll(1, 0), pixels).contiguous(memory_format=torch.channels_last), targets
+    return x.masked_fill_(rows[:, None, :, None] & columns[:, None, None, :], 0.5)

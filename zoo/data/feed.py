@@ -11,7 +11,7 @@ from zoo.core.devices import sent
 from zoo.core.errors import ZooError
 from zoo.core.settings import check_range
 
-from .augment import Augmentation, mixed
+from .augment import Augmentation
 from .images import to_pixels
 from .official import fold_rows
 from .step import Step
@@ -24,13 +24,11 @@ class Feed(Augmentation):
     labeled: int | None = None  # images that keep their label, equally from each class; None is all
     fold: int | None = None  # in its place, the line of the dataset's fold_indices.txt that lists them
     unlabeled_ratio: float = 0  # unlabelled images in a batch, for each labelled one
-    mixed_share: float = 0  # of the labelled images, that take a square of another
     early_sizes: tuple[tuple[float, int], ...] = ()  # (until this share of the run, train at this size)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, 0, 10**9, "validation", "unlabeled_ratio")
-        check_range(self, 0, 1, "mixed_share")
         if self.fold is not None and self.labeled is not None:
             raise ZooError("fold and labeled each choose the labelled images: set one of them to null")
         if not all(0 < until <= 1 and 0 < size <= 1024 for until, size in self.early_sizes):
@@ -67,10 +65,7 @@ class Feed(Augmentation):
             size = next((size for until, size in self.early_sizes if step.progress < until), full_size)
             rows = step.rows(len(labeled), batch_size)
             pixels = self(to_pixels(read_labeled(rows)), size, self.strong_share)
-            labels = sent(labeled.labels[rows], device)
-            if self.mixed_share:
-                pixels, labels = mixed(pixels, labels, len(labeled.names), self.mixed_share)
-            views = {"pixels": pixels, "labels": labels}
+            views = {"pixels": pixels, "labels": sent(labeled.labels[rows], device)}
             if self.unlabeled_ratio and unlabeled:
                 rows = step.rows(len(unlabeled), max(1, round(self.unlabeled_ratio * batch_size)))
                 others = to_pixels(read_unlabeled(rows))

@@ -38,8 +38,7 @@ class Muon(Optimizer):
     def __init__(
         self, params: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.9, stacked: bool = False
     ) -> None:
-        options = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "stacked": stacked}
-        super().__init__(params, options | {"capturable": True})
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "stacked": stacked})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -59,7 +58,7 @@ class Muon(Optimizer):
                 p.sub_(update.reshape(direction.shape).movedim(-1, inputs), alpha=0.2 * max(update.shape[-2:]) ** 0.5)
 
 
-def orthogonalise(stacks: Sequence[Tensor], size: float | Tensor = 1.0) -> list[Tensor]:
+def orthogonalise(stacks: Sequence[Tensor], size: float = 1.0) -> list[Tensor]:
     """Bring the singular values of every matrix near `size`. Those with the same shorter side share their steps."""
     wide = [x.mT if x.shape[-2] > x.shape[-1] else x for x in stacks]
     wide = [x.reshape(-1, *x.shape[-2:]) for x in wide]

@@ -12,7 +12,6 @@ from torch.optim import Optimizer
 from zoo.core.devices import compile_backend
 from zoo.core.model import Model
 
-from .replay import Replayed
 from .settings import Training
 
 
@@ -33,38 +32,15 @@ class Trainer:
     ) -> None:
         self.model, self.training, self.accelerator = model.train(), training, accelerator
         self.average = deepcopy(model).eval().requires_grad_(False)
+        self.rates = [[group["lr"] for group in optimizer.param_groups] for optimizer in optimizers]
         self.optimizers, self.steps_done = optimizers, 0
-        self.rates = [group["lr"] for group in self._groups()]
         objective = Objective(model)
         if training.compiles:
             objective.compile(fullgraph=True, dynamic=False, backend=compile_backend(model.device))
         self.objective = accelerator.prepare_model(objective)
         self.floats, self.averaged_floats = _floats(model), _floats(self.average)
-        self.update = Replayed(self._update, model.device) if self._can_replay() else self._update
-        for group in self._groups() if self._can_replay() else ():  # a graph reads the rate from the device
-            group.update(lr=torch.tensor(group["lr"], device=model.device), capturable=True)
-
-    def _can_replay(self) -> bool:
-        alone = self.accelerator.num_processes == 1 and self.accelerator.scaler is None
-        capturable = all("capturable" in group for group in self._groups())
-        return self.model.replayable and self.model.device.type == "cuda" and alone and capturable
-
-    def _groups(self) -> list[dict[str, Any]]:
-        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
     def step(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        for group, full_rate in zip(self._groups(), self.rates, strict=True):
-            rate = full_rate * self.training.rate(self.steps_done)
-            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
-        terms = self.update(batch)
-        self.steps_done += 1
-        decay = min(self.training.ema, self.steps_done / (self.steps_done + 9))  # forgets the random start
-        with torch.no_grad():
-            self.model.after_step()
-            torch._foreach_lerp_(self.averaged_floats, self.floats, 1 - decay)
-        return terms
-
-    def _update(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         # Every model and image size is a recompilation of one function, and by default the ninth is an error.
         with torch._dynamo.config.patch(recompile_limit=256):
             terms = self.objective(batch)
@@ -75,12 +51,22 @@ class Trainer:
             for optimizer in self.optimizers if scaler else ():
                 scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip_norm, foreach=True)
-        for optimizer in self.optimizers:
+        for optimizer, rates in zip(self.optimizers, self.rates, strict=True):
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * self.training.rate(self.steps_done)
             scaler.step(optimizer) if scaler else optimizer.step()
             optimizer.zero_grad()
         if scaler:
             scaler.update()
+        self.steps_done += 1
+        with torch.no_grad():
+            self.model.after_step()
+            self._update_average()
         return {name: term.detach() for name, term in terms.items()}
+
+    def _update_average(self) -> None:
+        decay = min(self.training.ema, self.steps_done / (self.steps_done + 9))  # forgets the random start
+        torch._foreach_lerp_(self.averaged_floats, self.floats, 1 - decay)
 
     def is_finite(self) -> Tensor:
         return nn.utils.get_total_norm(self.floats, 1, foreach=True).isfinite()
@@ -94,8 +80,6 @@ class Trainer:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps_done = state["steps_done"]
         for part, saved in zip(self._parts(), state["parts"], strict=False):  # only float16 has a scaler
-            if isinstance(part, Optimizer):  # its options suit this device, and the saved ones may not
-                saved = saved | {"param_groups": part.state_dict()["param_groups"]}
             part.load_state_dict(saved)
 
 

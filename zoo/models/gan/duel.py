@@ -42,7 +42,6 @@ class DuelTraining(Training):
 
 
 class Duel(Model):
-    replayable = True
     config: LAPGANConfig
 
     def __init__(self, config: LAPGANConfig, level: int, generator: nn.Module) -> None:

@@ -45,7 +45,6 @@ class ConvLISTA(Denoiser):
 
     architecture = "conv-lista"
     config_class = ConvLISTAConfig
-    replayable = True
     summary = "A convolutional LISTA, trained end to end, that removes noise from grey and colour photos."
 
     def __init__(self, config: ConvLISTAConfig) -> None:

@@ -40,7 +40,6 @@ class Encoding(NamedTuple):
 class WhatWhereAutoencoder(ImageClassifier):
     """A subclass builds `encoder`, `decoder` and `head`, and writes the ways up and down."""
 
-    replayable = True
     config: AutoencoderConfig
     encoder: nn.Module
     decoder: nn.ModuleDict
