@@ -50,7 +50,7 @@ TABLES = {
             "swwae-svhn", WIDER | {"labeled": 10000, "steps": 5000, "batch_size": 64, "unlabeled_ratio": 1}, 14.22
         ),
         "SVHN, all": Row(
-            "swwae-svhn", WIDER | {"labeled": None, "steps": 10000, "batch_size": 128, "unlabeled_ratio": 0}, 4.94
+            "swwae-svhn", WIDER | {"labeled": None, "steps": 18000, "batch_size": 128, "unlabeled_ratio": 0}, 4.94
         ),
         "STL-10, 1,000": Row("swwae-stl10-fold", {}, 25.20),
     },
