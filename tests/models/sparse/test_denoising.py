@@ -64,9 +64,10 @@ def test_tiles_leave_no_seam(model, monkeypatch):
     assert 0 < (model.denoise(image, 0.1) - whole).abs().max() < 1 / 255
 
 
-@given(st.integers(1, 5000), st.integers(1, 5))
-def test_tiles_cover_every_side_and_keep_their_rims(cells, stride):
-    spans, covered = denoiser._spans(cells * stride, stride), 0
+@given(st.integers(1, 5000), st.integers(1, 5), st.integers(0, 64))
+def test_tiles_cover_every_side_and_keep_their_rims(cells, stride, wanted):
+    spans, covered = denoiser._spans(cells * stride, stride, wanted), 0
+    assert len(spans) >= min(wanted, cells * stride // denoiser.LEAST_TILE)
     assert len({span.stop - span.start for span, _ in spans}) == 1
     for span, rim in spans:
         assert span.start % stride == 0 <= span.start + rim <= covered

@@ -15,6 +15,7 @@ from zoo.core.results import attempts
 from zoo.data.folders import named_images, shown_images
 from zoo.data.images import ImageInput
 from zoo_kernels import cpu_loops
+from zoo_kernels._dispatch import uses_numba
 
 from .image_model import ImageModel, as_picture, check_image, scoring_generator
 from .noise import LEAST_SIDE, noise_level
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TILE, HALO = 448, 32  # the most that a tile keeps of a side, and its rim, which only gives context
+LEAST_TILE = 160  # a side is cut no finer for the sake of idle threads
 GPU_TILES = 16
 LOOPS_FROM_PIXELS = 500_000
 LEAST_SIGMA = 0.4 / 255  # rounding to 256 greys alone adds 0.29
@@ -105,12 +107,14 @@ class Denoiser(ImageModel):
         if sigma < LEAST_SIGMA:
             return plane
         level = max(sigma, LEAST_TRAINED_SIGMA)  # a small correction grows as the noise's variance (Tweedie)
-        return self._tiled(plane, level).lerp_(plane, 1 - (sigma / level) ** 2)
+        threads = torch.get_num_threads() if uses_numba(plane) else 1  # the CPU loops give each a tile
+        return self._tiled(plane, level, threads).lerp_(plane, 1 - (sigma / level) ** 2)
 
-    def _tiled(self, plane: Tensor, sigma: float) -> Tensor:
+    def _tiled(self, plane: Tensor, sigma: float, least_tiles: int = 1) -> Tensor:
         (height, width), stride = plane.shape, self.config.stride
         plane = F.pad(plane[None], (0, -width % stride, 0, -height % stride), "reflect")[0]
-        tiles = list(product(*(_spans(side, stride) for side in plane.shape)))
+        across = _spans(plane.shape[1], stride)
+        tiles = list(product(_spans(plane.shape[0], stride, least_tiles // len(across)), across))
         clean, count = torch.empty_like(plane), torch.get_num_threads() if plane.is_cpu else GPU_TILES
         with reusing_memory(plane.device):
             for batch in (tiles[first : first + count] for first in range(0, len(tiles), count)):
@@ -171,12 +175,12 @@ def _check_sigma(sigma: float | None) -> None:
         raise ZooError(f"sigma is on the pixels' scale of 0 to 1, so 25 greys are {25 / 255:.3f}; got {sigma}")
 
 
-def _spans(side: int, stride: int) -> list[tuple[slice, int]]:
+def _spans(side: int, stride: int, wanted: int = 1) -> list[tuple[slice, int]]:
     """Tiles of one length that cover a side, on the stride's grid, each with the rim at its start."""
-    if side <= TILE + 2 * HALO:
+    count = max(-(-(side - 2 * HALO) // TILE), min(wanted, side // LEAST_TILE))
+    if count <= 1:
         return [(slice(0, side), 0)]
     cells, halo = side // stride, -(-HALO // stride)
-    count = -(-(side - 2 * HALO) // TILE)
     inner = -(-(cells - 2 * halo) // count)
     starts = [min(n * inner, cells - inner - 2 * halo) for n in range(count)]
     return [(slice(stride * at, stride * (at + inner + 2 * halo)), stride * halo if at else 0) for at in starts]
