@@ -63,6 +63,14 @@ def test_cpu_loops_equal_brute_force(case):
     assert_is_brute_force(lambda x: ops.pool(x, weight, *options.values()), layout(x), weight, options)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_cpu_loops_on_small_windows_that_tile_the_image(layout):
+    options, weight = {"window": (2, 1, 3), "stride": (2, 1, 3), "wrap": False, "eps": 0.25}, torch.rand(2, 1, 3)
+    assert_is_brute_force(
+        lambda x: ops.pool(x, weight, *options.values()), layout(torch.randn(3, 4, 5, 6)), weight, options
+    )
+
+
 @pytest.mark.slow
 def test_cpu_loops_on_several_threads(request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
