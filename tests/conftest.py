@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.pop("HF_HUB_ETAG_TIMEOUT", None)  # the tests' Hub is a loopback server, whatever the machine is set up for
 # Triton reads this at import. Compilation for a GPU needs it off, and has its own process.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
